@@ -84,9 +84,9 @@ def _contents(path: Path, trust: bool) -> _Contents:
         return _matlab(path)
     raise InputError(f"{path} is of no known type. Expected .npy, .npz, .h5, .hdf5, .mat, .nii or .nii.gz.")
 
-# %% ../../nbs/16_data.formats.ipynb #e3692580
+# %% ../../nbs/16_data.formats.ipynb #557e162d
 GLMSINGLE_KEYS = ("betasmd", "modelmd")
-_USUAL = {"betas": ("betas", *GLMSINGLE_KEYS), "stimuli": ("stimuli", "images")}
+_USUAL = {"betas": ("betas", *GLMSINGLE_KEYS), "stimuli": ("stimuli", "images"), "pictures": ("image", "images")}
 
 
 def read_array(path: Path, role: str, key: str = "", trust: bool = False) -> tuple[Array, str]:
@@ -97,7 +97,10 @@ def read_array(path: Path, role: str, key: str = "", trust: bool = False) -> tup
         choices = [key] if key else [name for name in _USUAL[role] if name in shapes] or matrices
         if len(choices) != 1 or choices[0] not in shapes:
             inside = listed(f"{name} {shape}" for name, shape in shapes.items())
-            raise InputError(f"{path} holds {inside}. Name the {role} among them with --{role}_key.")
+            advice = (
+                "Save the pictures alone." if role == "pictures" else f"Name the {role} among them with --{role}_key."
+            )
+            raise InputError(f"{path} holds {inside}. {advice}")
         check_size(path, shapes[choices[0]], bytes_each=8)
         array = np.asarray(load(choices[0]))
     if array.dtype.kind not in "fiub":

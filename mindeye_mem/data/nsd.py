@@ -116,7 +116,7 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
         f"Fetch {BETAS_FILES['renorm'].format(subject)}, or use --test_set test with training shards 0 to 36."
     )
 
-# %% ../../nbs/18_data.nsd.ipynb #f5cdf0c5
+# %% ../../nbs/18_data.nsd.ipynb #abf70a1e
 def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArrayStimuli | None) -> Trials:
     cache, shards = cache_folder(config.cache_dir), sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
     if not shards:
@@ -140,7 +140,8 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     found = {"betas": betas.path.name, "training shards": str(len(shards)), "test set": test_set}
     note(f"NSD layout, subject {subject}: {betas.path.name}, {len(shards)} training shards, test set {test_set}.")
     if betas.path.name == BETAS_FILES["2023"].format(subject):
-        note("The 2023 betas were z-scored per session with test trials included, which cannot be undone.")
+        found["caveat"] = "The 2023 betas were z-scored per session with test trials included, which cannot be undone."
+        note(found["caveat"])
     if advice := download_advice(root, [subject]):
         found["missing"] = advice
     simulated = (root / "SIMULATED.txt").exists()

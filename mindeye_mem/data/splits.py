@@ -39,10 +39,10 @@ def views(trials: Trials, train: Array, valid: Array, test: Array) -> Split:
         Trials(trials.recording, test, trials.recording.test_set),
     )
 
-# %% ../../nbs/14_data.splits.ipynb #d0db7ae8
+# %% ../../nbs/14_data.splits.ipynb #cfadbb3e
 def hold_out(trials: Trials, fraction: float, by_image: bool, seed: int) -> Array:
-    "The rows of random whole images or runs that make up about `fraction` of the labelled trials."
-    trials = trials.labelled if len(trials.labelled) else trials
+    "The rows of random whole images or runs that make up about `fraction` of the trials."
+    trials = trials.labelled if by_image else trials
     groups = trials.images if by_image else stretches(trials, "run")[trials.rows]
     if not by_image and len(np.unique(groups)) < 2:
         groups = trials.rows // 10

@@ -125,7 +125,7 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/60_tasks.decode.ipynb #7ed26e40
+# %% ../../nbs/60_tasks.decode.ipynb #c81aabf4
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task, self.valid, self.team, self.targets = task, valid, task.team, task.targets
@@ -163,6 +163,7 @@ class _Monitor:
         score = rank_score(scores.numpy(), own)
         return Validation({f"valid/{name}": value for name, value in (scalars | {"rank_score": score}).items()}, score)
 
+    @torch.no_grad()
     def __call__(self, pictures: int) -> Validation:
         result, rows = self.scores() if len(self.valid) else Validation(), {}
         for name, (windows, picks, true) in self.samples.items():

@@ -54,7 +54,7 @@ class _Pairs:
             trials, np.concatenate([self.rows, self.partners.ravel(), self.foreign.ravel()]), scaler, device
         )
 
-# %% ../../nbs/62_tasks.pretrain.ipynb #e351b5f3
+# %% ../../nbs/62_tasks.pretrain.ipynb #8206c515
 class PretrainTask(Task):
     "Train a `Siamese` network on pairs of trials."
 
@@ -63,7 +63,10 @@ class PretrainTask(Task):
     def __init__(
         self, model: Siamese, config: PretrainConfig, train: Trials, valid: Trials, scaler: Scaler, team: Team
     ) -> None:
-        pairs, held = (_Pairs(view, scaler, config, team.device, view is valid) for view in (train, valid))
+        pairs, held = (
+            _Pairs(train, scaler, config, team.device, False),
+            _Pairs(valid, scaler, config, team.device, True),
+        )
         super().__init__(model, len(pairs.rows), team)
         self.config, self.pairs, self.held, self.simulated = config, pairs, held, train.recording.simulated
         self.shown = min(max(round(config.visible * model.count), config.visible > 0), model.count - 1)
@@ -122,9 +125,10 @@ class PretrainTask(Task):
         scalars = {"valid/loss": self.held_out_errors().mean().item()}
         if self.held.controlled:
             scalars["valid/loss_other_run"] = self.held_out_errors(foreign=True).mean().item()
-        return Validation(scalars, -scalars["valid/loss"], self._picture() if pictures else None)
+        return Validation(scalars, -scalars["valid/loss"], self.picture() if pictures else None)
 
-    def _picture(self) -> Image:
+    def picture(self) -> Image:
+        "True, masked and predicted betas of a few held-out pairs."
         picks = np.linspace(0, len(self.held.rows) - 1, 4).astype(int)
         inputs = self._draw(self.held, picks, np.random.default_rng(0))["inputs"]
         true = self.model.patches(inputs[1])

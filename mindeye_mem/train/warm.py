@@ -36,12 +36,14 @@ def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
         state = next((content[key] for key in ("model_state_dict", "state_dict", "model") if key in content), content)
         return {name.removeprefix("module."): value for name, value in state.items() if isinstance(value, Tensor)}
 
-# %% ../../nbs/45_train.warm.ipynb #e4d985bf
-def warm_start(model: nn.Module, path: PathLike) -> set[str]:
-    "Copy each tensor whose name and shape match, list the others, and return the names of those copied."
+# %% ../../nbs/45_train.warm.ipynb #432989dc
+def warm_start(model: nn.Module, path: PathLike, skip: Sequence[str] = ()) -> set[str]:
+    "Copy each tensor whose name and shape match, unless its name holds one of `skip`. Return the names copied."
     theirs, ours = read_any_weights(path), model.state_dict()
     both = theirs.keys() & ours.keys()
-    matched = {name for name in both if theirs[name].shape == ours[name].shape}
+    matched = {
+        name for name in both if theirs[name].shape == ours[name].shape and not any(part in name for part in skip)
+    }
     if not matched & dict(model.named_parameters()).keys():
         raise InputError(
             f"No weight in {path} matches this model by name and shape. It holds {listed(theirs, 3)}; "
@@ -49,7 +51,7 @@ def warm_start(model: nn.Module, path: PathLike) -> set[str]:
             "reference checkpoint."
         )
     model.load_state_dict({name: theirs[name] for name in matched}, strict=False)
-    others = {"Other shape": both - matched, "Unknown": theirs.keys() - both, "Missing": ours.keys() - both}
+    others = {"Mismatched": both - matched, "Unknown": theirs.keys() - both, "Missing": ours.keys() - both}
     note(
         f"Warm start: copied {len(matched)} of {len(ours)} tensors."
         + "".join(f" {kind}: {listed(sorted(names))}." for kind, names in others.items() if names)
@@ -71,9 +73,9 @@ def freeze(model: nn.Module, prefixes: Sequence[str], loaded: set[str]) -> None:
         for name in chosen:
             parameters[name].requires_grad_(False)
 
-# %% ../../nbs/45_train.warm.ipynb #1a37c839
-def adapt(model: nn.Module, config: OptimConfig) -> set[str]:
+# %% ../../nbs/45_train.warm.ipynb #b1cf8d59
+def adapt(model: nn.Module, config: OptimConfig, skip: Sequence[str] = ()) -> set[str]:
     "Apply `--init_from` and `--freeze`, and return the names of the tensors that were copied."
-    loaded = warm_start(model, config.init_from) if config.init_from else set()
+    loaded = warm_start(model, config.init_from, skip) if config.init_from else set()
     freeze(model, config.freeze, loaded)
     return loaded
