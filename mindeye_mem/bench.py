@@ -157,7 +157,7 @@ def _product_step(size: Size, case: Case, device: torch.device, compiled: bool |
     targets = place([windows], Targets(tokens, latents, encoder, codec, *pictures), config, room)
     return Stepper(DecodeTask(net, config, windows, windows, targets, team), config)
 
-# %% ../nbs/84_bench.ipynb #93704976
+# %% ../nbs/84_bench.ipynb #2cb3785e
 def _seconds(work: Callable[[int], object], device: torch.device, block: int = 3) -> float:
     times = []
     for first in range(0, 6 * block, block):
@@ -181,10 +181,8 @@ def _floor(stepper: Stepper) -> float:
     )
     flops_rate = 2 * side**3 / _seconds(lambda _: matrix @ matrix, device)
     bytes_rate = memory.nbytes / _seconds(lambda _: memory[0].copy_(memory[1]), device)
-    return (
-        counter.get_total_flops() / flops_rate
-        + 28 * sum(p.numel() for p in stepper.updater.parameters.values()) / bytes_rate
-    )
+    parameters = sum(p.numel() for p in stepper.updater.parameters.values())
+    return float(counter.get_total_flops() / flops_rate + 28 * parameters / bytes_rate)
 
 
 def _pause(stepper: Stepper) -> float:

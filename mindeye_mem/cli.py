@@ -46,7 +46,7 @@ def _flag(field: Any) -> dict[str, Any]:
     shown = "|".join(get_args(item)) if get_origin(item) is Literal else "TEXT" if item is str else "N"
     return {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {})
 
-# %% ../nbs/90_cli.ipynb #c67c9158
+# %% ../nbs/90_cli.ipynb #ed631b2f
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -66,17 +66,17 @@ def _add_training(commands: Any) -> None:
     prepare.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
     add("compare", "Run the memory study.", settings.StudyConfig, settings.DecodeConfig, without=("memory", "control"))
     add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
-    for name, text, kind in [
-        (
-            "train-generator",
-            "Train a generator on a decoder's run, or stage 2 on a generator's.",
-            settings.GeneratorConfig,
-        ),
-        ("train-corrector", "Train a corrector on a generator's run.", settings.CorrectorConfig),
-    ]:
-        add(name, text, kind, without=["source"]).add_argument(
-            "source", nargs="?", metavar="RUN", help="The run to build on."
-        )
+    generator = add(
+        "train-generator",
+        "Train a generator on a decoder's run, or stage 2 on a generator's.",
+        settings.GeneratorConfig,
+        without=["source"],
+    )
+    corrector = add(
+        "train-corrector", "Train a corrector on a generator's run.", settings.CorrectorConfig, without=["source"]
+    )
+    for parser in (generator, corrector):
+        parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
 
 
 def _add_using(commands: Any) -> None:

@@ -102,7 +102,7 @@ class Live:
             fitted.pictures(latent).numpy(),
         )
 
-# %% ../nbs/80_decoder.ipynb #d560642f
+# %% ../nbs/80_decoder.ipynb #a216e718
 class Decoder(Trained):
     "Decodes pictures from trials and their history."
 
@@ -117,7 +117,8 @@ class Decoder(Trained):
 
     @property
     def _fitted(self) -> Fitted:
-        return self._fitted_run and self._loaded
+        self._require_run()
+        return self._loaded
 
     def fit(self, train: Trials, valid: Trials | None = None, out: PathLike | None = None) -> Self:
         "Train, keeping the weights that do best on `valid`. The run goes into the new folder `out`."

@@ -89,9 +89,9 @@ def _grid(chain: Chain, trials: Trials, config: SamplingConfig) -> Image.Image:
         seen | {names.get(kind, kind): row for kind, row in rows.items()}, trials.recording.simulated
     )
 
-# %% ../nbs/82_generator.ipynb #089662af
+# %% ../nbs/82_generator.ipynb #a20fb64c
 def _feature_figures(net: FeatureNet, true: Tensor, pictures: dict[str, Tensor]) -> list[dict[str, Any]]:
-    real, own, rows, note = net(true), np.arange(len(true)), [], f"features: {net.label}"
+    real, own, rows, note = net(true), np.arange(len(true)), [], f"on the features of {net.label}"
     for kind, made in ((kind, net(row)) for kind, row in pictures.items()):
         correlations = np.corrcoef(made.pooled, real.pooled)[: len(own), len(own) :]
         rows.append(figure(kind, "two_way", two_way(correlations, own), own, 0.5, 2, note))
@@ -162,7 +162,7 @@ def write_pictures(chain: Chain, trials: Trials, out: PathLike, config: Sampling
                 Image.fromarray(picture.mul(255).round().byte().permute(1, 2, 0).numpy()).save(folder / kind / name)
         _grid(chain, trials, config).save(folder / "grid.png")
 
-# %% ../nbs/82_generator.ipynb #806c09f7
+# %% ../nbs/82_generator.ipynb #b6a22b30
 class Generator(Trained):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -178,8 +178,9 @@ class Generator(Trained):
         return self._with({})[0].fitted
 
     def _with(self, sampling: dict[str, Any]) -> tuple[Chain, SamplingConfig]:
+        self._require_run()
         config = SamplingConfig.of(sampling)
-        return self._fitted_run and self._chain(config.raw), config
+        return self._chain(config.raw), config
 
     def fit(self, source: "Decoder | Generator", out: PathLike | None = None) -> Self:
         "Train on the data of `source`, which stays frozen. The run goes into the new folder `out`."

@@ -121,7 +121,7 @@ def _report(run: Run, valid: Trials) -> None:
         sections,
     )
 
-# %% ../nbs/81_pretrainer.ipynb #b14ac854
+# %% ../nbs/81_pretrainer.ipynb #18a09c84
 class Pretrainer(Trained):
     "Siamese masked pretraining. It takes a preset, and any flag of `mindeye_mem pretrain` as a keyword."
 
@@ -139,4 +139,4 @@ class Pretrainer(Trained):
 
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."
-        return _held_out(self._fitted_run, trials)[0].figures
+        return _held_out(self._require_run(), trials)[0].figures

@@ -25,7 +25,7 @@ from .files import PathLike, write_text
 from .runs import Run, open_run
 from .settings import DataConfig
 
-# %% ../nbs/79_saved.ipynb #f5a12ec5
+# %% ../nbs/79_saved.ipynb #42297960
 class Trained:
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -46,8 +46,7 @@ class Trained:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="mindeye_mem-")
         return {"ckpt_saving": False} | self.settings | {"output_dir": self._scratch.name}
 
-    @property
-    def _fitted_run(self) -> Run:
+    def _require_run(self) -> Run:
         if self._run is None:
             raise InputError(
                 f"This {type(self).__name__} is not fitted. Call `fit`, or open a run with `mindeye_mem.load`."
@@ -57,16 +56,16 @@ class Trained:
     @property
     def path(self) -> Path:
         "The run's folder."
-        return self._fitted_run.path
+        return self._require_run().path
 
     @property
     def log(self) -> pd.DataFrame:
         "The training log, with a row for each epoch."
-        return pd.DataFrame(self._fitted_run.log)
+        return pd.DataFrame(self._require_run().log)
 
     def save(self, path: PathLike) -> Self:
         "Copy the run to a new folder, which becomes this object's."
-        old, new, settings = self.path, Path(path).absolute(), self._fitted_run.settings
+        old, new, settings = self.path, Path(path).absolute(), self._require_run().settings
         moved = {
             k: str(new / Path(v).relative_to(old))
             for k, v in settings.items()

@@ -68,9 +68,9 @@ def _pixel_tokens(size: int) -> Encoder:
     patch = max(side for side in range(1, max(size // 8, 2) + 1) if size % side == 0)
     return Encoder("pixels", size, nn.Identity(), lambda pictures: F.unfold(pictures - 0.5, patch, stride=patch).mT)
 
-# %% ../../nbs/22_data.encoders.ipynb #9a547160
+# %% ../../nbs/22_data.encoders.ipynb #94196376
 def _unit_class(tokens: Tensor) -> Tensor:
-    return tokens.float() / torch.linalg.vector_norm(tokens[:, :1].float(), dim=-1, keepdim=True)
+    return tokens.float() / tokens[:, :1].float().square().sum(-1, keepdim=True).sqrt()
 
 
 def _half(pictures: Tensor) -> torch.autocast:

@@ -45,25 +45,25 @@ def plot_curves(log: pd.DataFrame, metric: str = "loss", ax: Axes | None = None)
     ax.legend(frameon=False)
     return ax
 
-# %% ../../nbs/54_eval.plots.ipynb #0dc7ef00
+# %% ../../nbs/54_eval.plots.ipynb #0c2e4c0e
 def plot_pictures(rows: Mapping[str, Tensor | Array], ax: Axes | None = None) -> Axes:
     "Rows of (n, 3, height, width) pictures in [0, 1]."
     cells = [torch.as_tensor(row).float().cpu() for row in rows.values()]
     side = max(64, *(row.shape[-1] for row in cells))
     cells = [F.pad(F.interpolate(row, (side, side)), [side // 32] * 4, value=1) for row in cells]
     ax = _axis(ax, (0.8 * len(cells[0]) + 1, 0.8 * len(cells) + 0.2))
-    ax.imshow(torch.cat([torch.cat(list(row), 2) for row in cells], 1).permute(1, 2, 0).clamp(0, 1))
+    ax.imshow(torch.cat([torch.cat(list(row), 2) for row in cells], 1).permute(1, 2, 0).clamp(0, 1).numpy())
     ax.set_yticks((np.arange(len(cells)) + 0.5) * cells[0].shape[2], list(rows), parse_math=False)
     ax.set(xticks=[], frame_on=False)
     ax.tick_params(length=0)
     return ax
 
-# %% ../../nbs/54_eval.plots.ipynb #b1cfd9a8
+# %% ../../nbs/54_eval.plots.ipynb #d2245f7f
 def plot_betas(rows: Mapping[str, Tensor], ax: Axes | None = None) -> Axes:
     "Labelled bands of standardised (trials, voxels) betas, up to 512 voxels wide. NaN is left grey."
     bands = [F.pad(band[:, :512].detach().float().cpu(), (0, 0, 0, 1), value=torch.nan) for band in rows.values()]
     ax = _axis(ax, (8, 2.6))
-    ax.imshow(torch.cat(bands)[:-1], cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto", interpolation="nearest")
+    ax.imshow(torch.cat(bands)[:-1].numpy(), cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto", interpolation="nearest")
     ax.set_yticks((np.arange(len(bands)) + 0.5) * len(bands[0]) - 1, list(rows))
     ax.set(xlabel="voxel", facecolor="lightgrey")
     return ax

@@ -19,11 +19,11 @@ from PIL.Image import Image
 
 from ..files import write_text
 
-# %% ../../nbs/56_eval.report.ipynb #9f3baac4
+# %% ../../nbs/56_eval.report.ipynb #e788268f
 _NAMES = {
     "pixcorr": "PixCorr",
     "ssim": "SSIM",
-    "psnr": "PSNR, dB",
+    "psnr": "PSNR (dB)",
     "fid": "FID",
     "spatial_fid": "Spatial FID",
     "inception_score": "Inception Score",
@@ -52,7 +52,7 @@ def readable(figures: pd.DataFrame) -> pd.DataFrame:
         rows.append([_name(row.metric), value or "skipped", low and f"{low} to {high}", chance, pool])
     return pd.DataFrame(rows, columns=["Metric", "Score", "95% interval", "Chance", "Pool"])
 
-# %% ../../nbs/56_eval.report.ipynb #5c6cd518
+# %% ../../nbs/56_eval.report.ipynb #1e9f1285
 @dataclass(frozen=True)
 class Section:
     "A heading, a few sentences, and a table of text or some pictures."
@@ -77,13 +77,8 @@ def figure_sections(figures: pd.DataFrame) -> list[Section]:
         where = f": subject {first['subject']}, {first['split']} split" if "subject" in group else ""
         heading = f"{first['scored'].capitalize()}{where} (n = {group['n'].max():,}{', simulated' * bool(first.get('simulated'))})"
         notes = group[group["note"].fillna("") != ""].groupby("note", sort=False)["metric"]
-        sections.append(
-            Section(
-                heading,
-                " ".join(f"{' and '.join(map(_name, names))} ({note.rstrip('.')})." for note, names in notes),
-                readable(group),
-            )
-        )
+        text = " ".join(f"{', '.join(map(_name, names))}: {note.rstrip('.')}." for note, names in notes)
+        sections.append(Section(heading, text, readable(group)))
     return sections
 
 # %% ../../nbs/56_eval.report.ipynb #25cbc051

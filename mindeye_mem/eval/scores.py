@@ -62,7 +62,7 @@ class Results:
         )
         write_csv(folder / "trials.csv", self.trials)
 
-# %% ../../nbs/55_eval.scores.ipynb #3033bef6
+# %% ../../nbs/55_eval.scores.ipynb #52a73c42
 def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
     "Checked names of image metrics; `all` stands for all of them."
     names = [names] if isinstance(names, str) else names
@@ -80,7 +80,7 @@ def picture_figures(
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, Array]]]:
     "Figures and per-picture scores for named `sets` of reconstructions, each with its positions in the distinct `true`."
     rows, scores = [], {name: dict[str, Array]() for name in sets}
-    remark = f"chance: the mean {'true' if mean is None else 'training'} picture"
+    remark = f"chance is the score of the mean {'true' if mean is None else 'training'} picture"
     mean = true.mean(0) if mean is None else mean
     for metric in metrics:
         try:
@@ -88,7 +88,7 @@ def picture_figures(
         except InputError as error:
             warn(f"Skipping {metric}. {error}")
             rows += [
-                {"scored": name, "metric": metric, "value": np.nan, "n": 0, "note": f"skipped: {error}"}
+                {"scored": name, "metric": metric, "value": np.nan, "n": 0, "note": f"skipped. {error}"}
                 for name in sets
             ]
             continue
@@ -140,7 +140,7 @@ def _paired(true: Stimuli, made: Stimuli) -> Array:
         )
     return np.arange(len(made))
 
-# %% ../../nbs/55_eval.scores.ipynb #4c06c542
+# %% ../../nbs/55_eval.scores.ipynb #2075ef97
 def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str = "all") -> Results:
     "The image metrics of `reconstructions` against `true` pictures."
     metrics, true, made = chosen_metrics(metrics), _collection(true), _collection(reconstructions)
@@ -149,7 +149,8 @@ def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str
     sets = {"reconstructions": (made.load(every, made.side(every, 256)), own)}
     rows, scores = picture_figures(true.load(distinct, true.side(distinct, 256)), sets, metrics, device)
     return Results(
-        pd.DataFrame(rows), pd.DataFrame({"picture": [made.name(i) for i in every]} | scores["reconstructions"])
+        pd.DataFrame(rows),
+        pd.DataFrame({"picture": [made.name(i) for i in range(len(made))]} | scores["reconstructions"]),
     )
 
 

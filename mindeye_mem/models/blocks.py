@@ -24,7 +24,7 @@ class Shapes:
     tokens: Sequence[int]  # count, width
     latent: Sequence[int]  # channels, height, width
 
-# %% ../../nbs/30_models.blocks.ipynb #6315dafc
+# %% ../../nbs/30_models.blocks.ipynb #c8c1ae7e
 class Trunk(nn.Module):
     "A residual MLP of `width`. With `inputs` or `outputs` 0, that end has no layer."
 
@@ -40,8 +40,8 @@ class Trunk(nn.Module):
         hidden = self.lin0(x).flatten(0, -2)
         for block in self.mlp:
             hidden = hidden + block(hidden)
-        output: Tensor = self.lin1(hidden)
-        return output.unflatten(0, x.shape[:-1])
+        output: Tensor = self.lin1(hidden).unflatten(0, x.shape[:-1])
+        return output
 
 
 def _block(width: int, config: ModelConfig) -> nn.Module:

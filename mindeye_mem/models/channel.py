@@ -41,7 +41,7 @@ class _Components(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         return self.standard(rows) @ self.basis.T
 
-# %% ../../nbs/38_models.channel.ipynb #e2582bf8
+# %% ../../nbs/38_models.channel.ipynb #209a8607
 class Channel(nn.Module):
     "Conditions for the generator, from the decoder's outputs or from true targets. Tokens must have unit length."
 
@@ -87,7 +87,7 @@ class Channel(nn.Module):
 
     def standard(self, latent: Tensor) -> Tensor:
         "Latents in the generator's units: about the mean picture, with deviation 1."
-        return self.latent.standard(latent).unflatten(1, self.shape)
+        return self.latent.standard(latent).view(-1, *self.shape)
 
     def natural(self, state: Tensor) -> Tensor:
         "The inverse of `standard`."

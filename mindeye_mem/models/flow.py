@@ -69,7 +69,7 @@ def _zero(layer: nn.Linear) -> nn.Linear:
         nn.init.zeros_(parameter)
     return layer
 
-# %% ../../nbs/36_models.flow.ipynb #7169f25b
+# %% ../../nbs/36_models.flow.ipynb #a4bcf109
 class _Block(nn.Module):
     recompute = True
 
@@ -86,7 +86,8 @@ class _Block(nn.Module):
         angles = _angles(math.isqrt(x.shape[1]), self.head, x.device)
         query, key = (_rotate(F.rms_norm(part, [self.head]), angles).to(value.dtype) for part in (query, key))
         x = x + gate * self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
-        return x.add(mlp_gate * self.mlp(_modulate(x, mlp_shift, mlp_scale)))
+        x = x + mlp_gate * self.mlp(_modulate(x, mlp_shift, mlp_scale))
+        return x
 
 # %% ../../nbs/36_models.flow.ipynb #13505551
 class _Stack(nn.Module):

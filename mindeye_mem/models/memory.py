@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['MEMORIES', 'Memory', 'Filter', 'SharedInput', 'OwnEncoder', 'Attention']
 
-# %% ../../nbs/31_models.memory.ipynb #1865689d
+# %% ../../nbs/31_models.memory.ipynb #93d50ee0
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -28,7 +30,7 @@ class Memory(nn.Module):
         features: Tensor = self.input(current, subject)
         return features
 
-# %% ../../nbs/31_models.memory.ipynb #56d19a69
+# %% ../../nbs/31_models.memory.ipynb #e22832f1
 class Filter(Memory):
     "Subtract a learned, mask-aware weighted sum of past trials."
 
@@ -39,7 +41,7 @@ class Filter(Memory):
 
     def weights(self, mask: Tensor) -> Tensor:
         "Each slot's weight, under each row's mask."
-        return (self.lag_weights + (~mask).float() @ self.stand_in / mask.shape[1] ** 0.5) * mask
+        return (self.lag_weights + (~mask).float() @ self.stand_in / math.sqrt(mask.shape[1])) * mask
 
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "See `Memory.read`."

@@ -25,7 +25,7 @@ def patch_order(positions: Array, size: int) -> Array:
     cut = -(-len(order) // size) // 2 * size
     return np.concatenate([half[patch_order(positions[half], size)] for half in (order[:cut], order[cut:])])
 
-# %% ../../nbs/35_models.siamese.ipynb #c2aeaad2
+# %% ../../nbs/35_models.siamese.ipynb #925da87d
 class _Block(nn.Module):
     recompute = True
 
@@ -45,9 +45,10 @@ class _Block(nn.Module):
             x = x + self.cross(self.cross_norm(x), earlier, earlier, need_weights=False)[0]
         normed = self.norm(x)
         x = x + self.within(normed, normed, normed, need_weights=False)[0]
-        return x.add(self.mlp(x))
+        x = x + self.mlp(x)
+        return x
 
-# %% ../../nbs/35_models.siamese.ipynb #33d0103b
+# %% ../../nbs/35_models.siamese.ipynb #688cae87
 class Siamese(nn.Module):
     "Predict a trial's voxels from an earlier trial and a few of its own patches."
 
@@ -70,7 +71,7 @@ class Siamese(nn.Module):
 
     def patches(self, betas: Tensor) -> Tensor:
         "Standardised rows as (batch, patches, voxels in a patch). The last patch is padded with zeros."
-        return F.pad(betas[:, self.order], (0, -self.voxels % self.size)).unflatten(1, (self.count, self.size))
+        return F.pad(betas[:, self.order], (0, -self.voxels % self.size)).view(-1, self.count, self.size)
 
     def columns(self, patches: Tensor) -> Tensor:
         "The inverse of `patches`: (batch, voxels)."

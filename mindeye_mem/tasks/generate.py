@@ -168,7 +168,7 @@ def _on_grid(tokens: Tensor, side: int) -> Tensor:
     patches = tokens[:, -(theirs**2) :].float().mT.unflatten(2, (theirs, theirs))
     return F.adaptive_avg_pool2d(patches, side).flatten(2).mT
 
-# %% ../../nbs/63_tasks.generate.ipynb #fc873cce
+# %% ../../nbs/63_tasks.generate.ipynb #428ab103
 class CorrectTask(_Denoising):
     "Train a `Corrector` for a frozen generator with the settings `generator`."
 
@@ -211,11 +211,8 @@ class CorrectTask(_Denoising):
         return estimate, self.model(estimate, batch["t"], batch["condition"].blur, features)
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        (estimate, corrected), true, here = (
-            self.estimates(batch),
-            batch.get("true", batch["clean"]),
-            point(self.generator.path, batch["t"]),
-        )
+        (estimate, corrected), here = self.estimates(batch), point(self.generator.path, batch["t"])
+        true = batch["true" if "true" in batch else "clean"]
         loss = self.mean(
             (here.a / here.s).square().clamp(self.config.weight_floor, 5) * (corrected - true).square(), batch
         )

@@ -42,7 +42,7 @@ def _choose_penalty(x: Tensor, images: Array, held_x: Tensor, held_images: Array
         )
     return float(penalties[best])
 
-# %% ../../nbs/61_tasks.ridge.ipynb #82605b6b
+# %% ../../nbs/61_tasks.ridge.ipynb #61477efd
 def _inputs(net: RidgeNet, windows: Windows, positions: Array) -> Tensor:
     return torch.cat([net.filtered(*windows.gather(part)[:3]) for part in blocks(positions, 1, 256)])
 
@@ -57,7 +57,8 @@ def _penalty(
     apart = np.isin(trials.rows, hold_out(trials, 0.2, by_image=not few_images, seed=0))
     if not apart.any():
         raise InputError(f"{len(trials)} training trials are too few to choose a ridge penalty.")
-    return _choose_penalty(x[~apart], trials.images[~apart], x[apart], trials.images[apart], targets)
+    rest, held = np.flatnonzero(~apart), np.flatnonzero(apart)
+    return _choose_penalty(x[rest.tolist()], trials.images[rest], x[held.tolist()], trials.images[held], targets)
 
 # %% ../../nbs/61_tasks.ridge.ipynb #c8dc9a10
 @torch.no_grad()

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['start', 'train']
 
-# %% ../../nbs/48_train.engine.ipynb #dfc93774
+# %% ../../nbs/48_train.engine.ipynb #b60fd780
 import math
 import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -132,7 +133,7 @@ class _Training:
             weights = snapshot(self.task.model.state_dict(), team) if self.score is None else self.best
         team.lead(lambda: write_weights(self.run.weights, weights))
 
-# %% ../../nbs/48_train.engine.ipynb #22529eb0
+# %% ../../nbs/48_train.engine.ipynb #b8f28d5d
 def _training_mode(task: Task) -> None:
     task.train()
     for module in task.modules():  # a frozen BatchNorm keeps its statistics too
@@ -140,7 +141,7 @@ def _training_mode(task: Task) -> None:
             module.eval()
 
 
-def _loop(training: _Training, log: Log | None, caught: list[int]) -> None:
+def _loop(training: _Training, log: Log, caught: list[int]) -> None:
     team, config, plan = training.team, training.config, training.stepper.plan
     with progress(None, "Training", total=plan.steps, initial=training.step) as bar:
         while training.step < plan.steps:
@@ -151,7 +152,7 @@ def _loop(training: _Training, log: Log | None, caught: list[int]) -> None:
                 training.check()
             if ends_epoch:
                 row, result = training.summarise()
-                team.lead(lambda: log and log.write(row, result.picture))  # noqa: B023
+                team.lead(partial(log.write, row, result.picture))
                 bar.set_postfix(epoch=row["epoch"], loss=row["train/loss"], refresh=False)
             stop, due, failed = team.any(bool(caught), training.save_is_due(), training.checkpoints.failed)
             if config.ckpt_saving and (stop or due or failed):
@@ -167,7 +168,7 @@ def _loop(training: _Training, log: Log | None, caught: list[int]) -> None:
                     f"Stopped by a signal after step {training.step} of {plan.steps}, in {training.run.path}. {advice}"
                 )
 
-# %% ../../nbs/48_train.engine.ipynb #0a5346b6
+# %% ../../nbs/48_train.engine.ipynb #4b1946a0
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
@@ -182,12 +183,11 @@ def train(task: Task, config: EngineConfig, run: Run) -> None:
         note(f"{run.path} has already finished training.")
         return
     with seeded(task.team.device, config.seed), _signals(task.team) as caught, ExitStack() as stack:
-        training, logs = _Training(task, config, run), list[Log]()
+        training, log = _Training(task, config, run), Log(run, config)
         stack.callback(training.checkpoints.wait)  # whatever ends the run, a save in progress completes
-        task.team.lead(lambda: logs.append(Log(run, config, training.step)))
-        for log in logs:
-            stack.callback(log.close)
+        stack.callback(log.close)
+        task.team.lead(partial(log.open, training.step))
         _training_mode(task)
-        _loop(training, logs[0] if logs else None, caught)
+        _loop(training, log, caught)
         task.team.lead(training.checkpoints.wait)
         training.finish()

@@ -46,14 +46,17 @@ def _start_trackers(run: Run, config: JobConfig, step: int) -> list[Any]:
             tracker.start()
     return trackers
 
-# %% ../../nbs/44_train.tracking.ipynb #5e6096a4
+# %% ../../nbs/44_train.tracking.ipynb #e033a5a0
 class Log:
-    "The record of a run that starts, or resumes, after `step` steps."
+    "The record of a run. Only the first rank opens and writes it."
 
-    def __init__(self, run: Run, config: JobConfig, step: int) -> None:
-        self.run, self.config, self.path = run, config, run.path / "log.jsonl"
-        write_text(self.path, "".join(json.dumps(row) + "\n" for row in run.log if row["step"] <= step))
-        self.trackers = _start_trackers(run, config, step)
+    def __init__(self, run: Run, config: JobConfig) -> None:
+        self.run, self.config, self.path, self.trackers = run, config, run.path / "log.jsonl", list[Any]()
+
+    def open(self, step: int) -> None:
+        "Start, or resume, after `step` steps."
+        write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.run.log if row["step"] <= step))
+        self.trackers = _start_trackers(self.run, self.config, step)
 
     def write(self, row: Mapping[str, float], picture: Image | None = None) -> None:
         "Append a row, which has a `step`."
