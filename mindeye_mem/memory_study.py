@@ -62,7 +62,7 @@ class Study:
 def _arm_table(arms: pd.DataFrame) -> pd.DataFrame:
     return readable(arms).assign(Metric=arms["arm"].to_numpy()).rename(columns={"Metric": "Arm", "Score": "Top-1"})
 
-# %% ../nbs/83_memory_study.ipynb #c7adfbe5
+# %% ../nbs/83_memory_study.ipynb #5cfd164f
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
@@ -79,13 +79,18 @@ def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, Decod
 
 
 def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Split) -> DecodeConfig:
-    facts, in_memory = data_facts(parts) | {"pool": study.pool}, not parts.train.recording.source
+    encoder, codec = frozen_networks(config, parts.train)
+    facts = data_facts(parts) | {"pool": study.pool, "image_encoder": encoder.key, "vae": codec.key}
+    in_memory = not parts.train.recording.source
     config = config.changed(split_file=folder / "split.tsv", **{"data_path": folder / "data"} if in_memory else {})
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
         if occupied(folder) and any(folder.glob("arms/*")):
-            check_unchanged(open_run(folder, "study", finished=False), config, facts, ignore={"memory", "pretrained"})
+            siamese = any(folder.glob("arms/siamese*"))
+            check_unchanged(
+                open_run(folder, "study", finished=False), config, facts, ["memory", *["pretrained"] * (not siamese)]
+            )
         elif occupied(folder):
             open_run(folder, "study", finished=False)
         write_json(folder / "run.json", {"format": FORMAT, "kind": "study", **facts})
@@ -95,7 +100,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
             write_study(parts.train, folder / "data")
     return config
 
-# %% ../nbs/83_memory_study.ipynb #96a6bfcd
+# %% ../nbs/83_memory_study.ipynb #89c25983
 def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> None:
     place = {
         "output_dir": folder / "arms",
@@ -119,7 +124,6 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
         raise InputError(
             "The study needs one subject, and test trials of at least two images. Check --subj and the split."
         )
-    frozen_networks(config, parts.train)
     if config.pretrained:
         pretrained_parts(config, parts)
     if "other_run" in study.arms:

@@ -125,10 +125,10 @@ _PRESETS: dict[type[Config], dict[str, dict[str, Any]]] = {
 }
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/04_presets.ipynb #9635ccf2
+# %% ../nbs/04_presets.ipynb #3807c89d
 def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> _C:
     "Settings of this `kind`: `given`, over its preset (or else `preset`), over the defaults."
-    name = str(given.get("preset") or preset).strip().lower()
+    name = str(given.get("preset", preset)).strip().lower()
     if name not in _PRESETS[kind]:
         raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(_PRESETS[kind])}.")
     defaults = dict(_PRESETS[kind][name])

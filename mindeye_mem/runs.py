@@ -101,8 +101,9 @@ def check_name(config: JobConfig) -> None:
             "--resume_from_ckpt."
         )
 
-# %% ../nbs/05_runs.ipynb #0ac41bba
+# %% ../nbs/05_runs.ipynb #18e1cfaf
 _MAY_CHANGE = {*JobConfig.model_fields, "data_path", "cache_dir", "split_file", "betas", "events", "stimuli", "mask"}
+_MAY_CHANGE |= {"image_encoder", "vae", "source", "trust"}  # places, whose contents the facts pin down
 
 
 def check_unchanged(run: Run, config: EngineConfig, facts: Mapping[str, Any], ignore: Collection[str] = ()) -> None:

@@ -125,7 +125,7 @@ def test_pretraining_resumes_exactly(launch, study):
     ],
 )
 def test_two_ranks_match_one(launch, quick, flags, environment):
-    """Both loss phases, odd batches and an uneven last one. The job is also stopped, and resumed on one and two ranks."""
+    """Both loss phases, odd batches and an uneven last one. Then a job goes from two ranks to one, and back."""
     command = ["train", *quick, *flags.split(), "--dropout", 0, "--max_lr", 1e-3, "--num_epochs", 6, "--ckpt_steps", 1]
     assert statuses(launch(*command, "--model_name", "one")) == [0]
     assert statuses(launch(*command, "--model_name", "two", ranks=2, **environment)) == [0, 0]

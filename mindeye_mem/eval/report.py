@@ -52,7 +52,7 @@ def readable(figures: pd.DataFrame) -> pd.DataFrame:
         rows.append([_name(row.metric), value or "skipped", low and f"{low} to {high}", chance, pool])
     return pd.DataFrame(rows, columns=["Metric", "Score", "95% interval", "Chance", "Pool"])
 
-# %% ../../nbs/56_eval.report.ipynb #1e9f1285
+# %% ../../nbs/56_eval.report.ipynb #f24b62d0
 @dataclass(frozen=True)
 class Section:
     "A heading, a few sentences, and a table of text or some pictures."
@@ -75,7 +75,8 @@ def figure_sections(figures: pd.DataFrame) -> list[Section]:
     for _, group in figures.groupby([key for key in ("subject", "scored") if key in figures], sort=False):
         first = group.iloc[0]
         where = f": subject {first['subject']}, {first['split']} split" if "subject" in group else ""
-        heading = f"{first['scored'].capitalize()}{where} (n = {group['n'].max():,}{', simulated' * bool(first.get('simulated'))})"
+        count = f"n = {group['n'].max():,}" + ", simulated" * bool(first.get("simulated"))
+        heading = f"{first['scored'].capitalize()}{where} ({count})"
         notes = group[group["note"].fillna("") != ""].groupby("note", sort=False)["metric"]
         text = " ".join(f"{', '.join(map(_name, names))}: {note.rstrip('.')}." for note, names in notes)
         sections.append(Section(heading, text, readable(group)))

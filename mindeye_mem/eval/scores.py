@@ -62,7 +62,7 @@ class Results:
         )
         write_csv(folder / "trials.csv", self.trials)
 
-# %% ../../nbs/55_eval.scores.ipynb #52a73c42
+# %% ../../nbs/55_eval.scores.ipynb #74786e8d
 def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
     "Checked names of image metrics; `all` stands for all of them."
     names = [names] if isinstance(names, str) else names
@@ -78,7 +78,7 @@ def picture_figures(
     device: torch.device,
     mean: Tensor | None = None,
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, Array]]]:
-    "Figures and per-picture scores for named `sets` of reconstructions, each with its positions in the distinct `true`."
+    "Figures and per-picture scores for `sets` of reconstructions, each with its positions in the distinct `true`."
     rows, scores = [], {name: dict[str, Array]() for name in sets}
     remark = f"chance is the score of the mean {'true' if mean is None else 'training'} picture"
     mean = true.mean(0) if mean is None else mean

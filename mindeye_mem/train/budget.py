@@ -31,7 +31,7 @@ def activations(model: nn.Module, *inputs: Tensor) -> int:
         hook.remove()
     return sum(sizes) // len(inputs[0])
 
-# %% ../../nbs/46_train.budget.ipynb #4993994d
+# %% ../../nbs/46_train.budget.ipynb #3ea2682b
 @dataclass(frozen=True)
 class Budget:
     "What a run needs, in bytes, apart from its data."
@@ -46,11 +46,19 @@ def estimate(model: nn.Module, config: EngineConfig, team: Team, per_row: int = 
     total = sum(p.numel() for p in model.parameters())
     trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
     mixed = choose_precision(config.precision, team.device) != torch.float32
-    weights = (4 * total + (12 + 4 * config.ema) * trained) // (team.size if sharded(team) else 1) + 2 * mixed * total
-    rows = -(-config.batch_size // (team.size * config.grad_accum))
+    shards = team.size if sharded(team) else 1
+    state = (4 * total + (8 + 4 * config.ema) * trained) // shards + 2 * mixed * total
+    passing = [
+        4 * trained // shards,
+        -(-config.batch_size // (team.size * config.grad_accum)) * per_row * (2 if mixed else 4),
+    ]
     checkpoint = 8 * total + (8 + 4 * config.ema) * trained
     count = (config.ckpt_keep + 1 + len(config.milestones)) * config.ckpt_saving
-    return Budget(total, weights + rows * per_row * (2 if mixed else 4), 4 * total + count * checkpoint)
+    return Budget(
+        total,
+        state + (sum(passing) if team.size * config.grad_accum > 1 else max(passing)),
+        4 * total + count * checkpoint,
+    )
 
 # %% ../../nbs/46_train.budget.ipynb #3f69ca4f
 def announce(

@@ -1,0 +1,53 @@
+"""A simulated new subject with 300 trials: adapting from three others, against training from scratch and ridge.
+
+Each method's setting is chosen on the new subject's validation trials, and only that one is tested.
+"""
+
+import pandas as pd
+
+import mindeye_mem as mm
+
+
+def score(decoder, trials, metric):
+    return (
+        decoder.evaluate(trials, ["pixcorr"], pool=100)
+        .query("scored == 'single trials'")
+        .set_index("metric")["value"][metric]
+    )
+
+
+rows = []
+for seed in range(3):
+    with mm.quiet():
+        others = mm.split(
+            mm.simulate("strong", subj=[1, 2, 3], seed=seed, image_size=16, drift=0, carry_over=0, noise=2)
+        )
+        source = mm.Decoder("tiny", memory="none", seed=seed, num_epochs=12).fit(others.train, others.valid)
+
+        new = mm.simulate("strong", subj=4, seed=seed, image_size=16, drift=0, carry_over=0, noise=2)
+        pool, _, test = mm.split(new, valid_fraction=0)
+        train, valid, _ = mm.split(pool[:300], valid_fraction=0.2)
+        plain = {"memory": "none", "seed": seed, "valid_interval": 5}
+        warm = plain | {"init_from": source.path}
+        methods = {
+            "ridge": [mm.Ridge("tiny")],
+            "from scratch": [mm.Decoder("tiny", max_lr=rate, **plain) for rate in (1e-2, 2e-3)],
+            "adapted, all weights": [mm.Decoder("tiny", max_lr=rate, **warm) for rate in (1e-2, 2e-3)],
+            "adapted, input layer only": [
+                mm.Decoder("tiny", max_lr=rate, freeze="loaded", **warm) for rate in (1e-2, 2e-3)
+            ],
+        }
+        for method, candidates in methods.items():
+            best = max(
+                (candidate.fit(train, valid) for candidate in candidates),
+                key=lambda d: score(d, valid, "brain_to_image_top1"),
+            )
+            rows.append({"method": method, "seed": seed, "max_lr": best.settings.get("max_lr")})
+            rows[-1] |= {metric: score(best, test, metric) for metric in ("brain_to_image_top1", "pixcorr")}
+            print(rows[-1], flush=True)
+print(
+    pd.DataFrame(rows)
+    .groupby("method", sort=False)[["brain_to_image_top1", "pixcorr"]]
+    .agg(["mean", "min", "max"])
+    .round(3)
+)
