@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SIZES', 'Size', 'Case', 'bench']
 
-# %% ../nbs/84_bench.ipynb #d17a9ed9
+# %% ../nbs/84_bench.ipynb #1b734d41
 import multiprocessing
 import statistics
 import sys
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -194,7 +195,7 @@ def _pause(stepper: Stepper) -> float:
         checkpoints.wait()
     return pause
 
-# %% ../nbs/84_bench.ipynb #13e889a8
+# %% ../nbs/84_bench.ipynb #7355b769
 def _peak(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated()
@@ -205,21 +206,18 @@ def _peak(device: torch.device) -> int:
 
 def _measure(size: Size, case: Case, compiled: bool | None) -> dict[str, float]:
     device = default_device()
-    try:
-        with seeded(device, 0), quiet():
-            step = (
-                _scripts_step(size, case, device)
-                if case.preset == "scripts"
-                else _product_step(size, case, device, compiled)
-            )
-            row = {"step_ms": 1000 * _seconds(step, device), "peak_GiB": _peak(device) / 2**30}
-            if isinstance(step, Stepper) and not case.augmented:
-                row |= {"floor_ms": 1000 * _floor(step)} | (
-                    {"pause_ms": 1000 * _pause(step)} if case.batch == size.batch else {}
-                )
-            return row
-    except torch.OutOfMemoryError:
-        return {"step_ms": np.nan}
+    row = {"step_ms": np.nan}
+    with suppress(torch.OutOfMemoryError), seeded(device, 0), quiet():
+        step = (
+            _scripts_step(size, case, device)
+            if case.preset == "scripts"
+            else _product_step(size, case, device, compiled)
+        )
+        row |= {"step_ms": 1000 * _seconds(step, device), "peak_GiB": _peak(device) / 2**30}
+        if isinstance(step, Stepper) and not case.augmented:
+            row |= {"pause_ms": 1000 * _pause(step)} if case.batch == size.batch else {}
+            row["floor_ms"] = 1000 * _floor(step)
+    return row
 
 
 def _table(rows: dict[Case, dict[str, float]]) -> pd.DataFrame:

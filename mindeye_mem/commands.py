@@ -145,7 +145,7 @@ def _compare(flags: dict[str, Any]) -> None:
         else "Other jobs are left. The last to finish writes the report."
     )
 
-# %% ../nbs/88_commands.ipynb #8985d43b
+# %% ../nbs/88_commands.ipynb #a05ad4b2
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
     model = load(flags["run"], **{key: flags[key] for key in ("image_encoder", "vae", "cache_dir") if key in flags})
@@ -173,9 +173,10 @@ def _eval(flags: dict[str, Any]) -> None:
     metrics = chosen_metrics(flags.get("metrics", "all"))
     if flags.keys() & {"run", "true", "reconstructions"} not in ({"run"}, {"true", "reconstructions"}):
         raise InputError("Name a run, or else both --true and --reconstructions.")
-    folder = Path(flags.get("out") or flags.get("run") or "scores")
+    if "out" in flags and Path(flags["out"]).is_file():
+        raise InputError(f"--out is the file {flags['out']}. Expected a folder.")
     if "run" not in flags:
-        with new_folder(folder) as partial:
+        with new_folder(folder := Path(flags.get("out", "scores"))) as partial:
             score_pictures(flags["true"], flags["reconstructions"], metrics).save(partial)
         return _print_results(folder)
     model, trials = _opened(flags, "decoder", "generator", "corrector")
@@ -186,8 +187,7 @@ def _eval(flags: dict[str, Any]) -> None:
         raise InputError(f"--{min(misplaced)} does not apply to a {type(model).__name__.lower()}'s run.")
     if "sensitivity" in flags:
         model.sensitivity(trials, flags["sensitivity"])
-    model.report(trials, folder, metrics, **options)
-    return _print_results(folder)
+    return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
 # %% ../nbs/88_commands.ipynb #839d6d88
 def _simulate(flags: dict[str, Any]) -> None:

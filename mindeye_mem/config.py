@@ -74,7 +74,7 @@ class Config(BaseModel):
         "The settings as TOML. Those left to be chosen automatically are omitted."
         return tomli_w.dumps(self.model_dump(exclude_none=True))
 
-# %% ../nbs/02_config.ipynb #f9fd5b7e
+# %% ../nbs/02_config.ipynb #dc28c3c6
 def read_toml(path: PathLike) -> dict[str, Any]:
     "The settings in a TOML file."
     advice = "Write one `key = value` on each line, with text in quotes, a decimal point, and / in paths."
@@ -84,6 +84,8 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     if len(values) < len(raw):
         raise InputError(f"{path} gives one setting twice, in different spellings. Keep one.")
     for key, value in values.items():
+        if isinstance(value, dict):
+            raise InputError(f"{path} has a section [{key}]. Settings are flat: remove that line.")
         if isinstance(value, str) and any(character < " " for character in value):
             raise InputError(f"{path}: {key} is {value!r}, with a control character. {advice}")
     return values

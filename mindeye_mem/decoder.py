@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live', 'Decoder', 'Ridge']
 
-# %% ../nbs/80_decoder.ipynb #009e7781
-import tempfile
+# %% ../nbs/80_decoder.ipynb #2c8efeb6
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,10 +29,9 @@ from .fitted import Fitted
 from .fitting import fit_decoder
 from .models.memory import Filter
 from .models.ridge import RidgeNet, filter_weights
-from .presets import anchored, resolve
 from .run_report import report
-from .runs import Run, check_name
-from .saved import Trained, complete_split, data_settings, refuse_data_settings
+from .runs import Run
+from .saved import TrainedOnTrials
 from .settings import DecodeConfig
 
 # %% ../nbs/80_decoder.ipynb #2ba1edb0
@@ -102,14 +100,12 @@ class Live:
             fitted.pictures(latent).numpy(),
         )
 
-# %% ../nbs/80_decoder.ipynb #a216e718
-class Decoder(Trained):
+# %% ../nbs/80_decoder.ipynb #bbf031c4
+class Decoder(TrainedOnTrials):
     "Decodes pictures from trials and their history."
 
-    def __init__(self, preset: str = "small", **settings: Any) -> None:
-        refuse_data_settings(settings)
-        resolve(DecodeConfig, settings | {"preset": preset})
-        super().__init__(preset, **settings)
+    _kind = DecodeConfig
+    _fit = staticmethod(fit_decoder)
 
     def _open(self, run: Run, **options: Any) -> Self:
         self._loaded = Fitted(run, **options)
@@ -120,23 +116,12 @@ class Decoder(Trained):
         self._require_run()
         return self._loaded
 
-    def fit(self, train: Trials, valid: Trials | None = None, out: PathLike | None = None) -> Self:
-        "Train, keeping the weights that do best on `valid`. The run goes into the new folder `out`."
-        parts = complete_split(train, valid)
-        with tempfile.TemporaryDirectory() as folder:
-            check_name(config := anchored(resolve(DecodeConfig, data_settings(parts, self._located(out), folder))))
-            return self._open(fit_decoder(config, parts))
-
     def predict(self, trials: Trials) -> Prediction:
         "Decode each trial with its own past. It needs no stimuli."
         tokens, latents = self._fitted.outputs(self._fitted.windows(trials))
-        numbers = (trials.table[column].to_numpy() for column in ("subject", "trial"))
+        subject, trial = trials.table[["subject", "trial"]].to_numpy().T
         return Prediction(
-            next(numbers),
-            next(numbers),
-            tokens.numpy(),
-            self._fitted.pictures(latents).numpy(),
-            trials.recording.simulated,
+            subject, trial, tokens.numpy(), self._fitted.pictures(latents).numpy(), trials.recording.simulated
         )
 
     def evaluate(
@@ -153,7 +138,9 @@ class Decoder(Trained):
         pool: int = POOL,
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
-        report(self._fitted, trials, folder := Path(out or self.path), metrics, pool)
+        report(
+            self._fitted, trials, folder := Path(out or self._fitted.report_folder(trials, self.path)), metrics, pool
+        )
         return folder / "report.html"
 
     def split(self, trials: Trials | None = None) -> Split:

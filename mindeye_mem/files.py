@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['Array', 'PathLike', 'flush', 'atomic', 'write_text', 'write_json', 'read_json', 'fingerprint', 'stamp',
-           'cache_folder', 'read_text']
+           'cache_folder', 'natural', 'read_text']
 
-# %% ../nbs/01_files.ipynb #babc4bae
+# %% ../nbs/01_files.ipynb #cae16e2a
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -95,6 +96,11 @@ def cache_folder(chosen: PathLike | None = None) -> Path:
     if chosen:
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mindeye_mem"
+
+# %% ../nbs/01_files.ipynb #df169358
+def natural(name: object) -> str:
+    "A key that sorts run-2 before run-10."
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
 # %% ../nbs/01_files.ipynb #b8a41896
 def read_text(path: PathLike) -> str:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['build_network', 'loaded', 'data_for', 'Fitted']
 
-# %% ../nbs/70_fitted.ipynb #b8120fe1
+# %% ../nbs/70_fitted.ipynb #75789dfb
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,16 +16,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .data.arrays import blocks
+from .data.arrays import blocks, check_size
 from .data.encoders import Codec, Encoder, frozen, load_codec, load_encoder
 from .data.nsd import BETAS_FILES
 from .data.read import read_as
-from .data.splits import Split, design_digest, read_split, views
+from .data.splits import Split, recognise, views
 from .data.targets import Table, cached
-from .data.trials import Trials
+from .data.trials import Trials, check_trials
 from .data.windows import Windows, load_scaler
 from .errors import InputError, note, progress, reading
-from .files import Array, cache_folder
+from .files import Array, cache_folder, fingerprint
 from .models.blocks import Shapes
 from .models.mindeye import MindEye
 from .models.ridge import RidgeNet
@@ -66,7 +67,7 @@ def data_for(config: DataConfig, **given: Any) -> DataConfig:
         values |= {"demo": False, "trust": False}
     return DataConfig.of(values | given)
 
-# %% ../nbs/70_fitted.ipynb #69e51d26
+# %% ../nbs/70_fitted.ipynb #bf685009
 class Fitted:
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -111,6 +112,12 @@ class Fitted:
 
     def windows(self, trials: Trials) -> Windows:
         "The network's inputs for `trials`."
+        check_trials(trials)
+        for subject, grid in trials.recording.grids.items():
+            if self.run.facts.get("masks", {}).get(str(subject)) not in (None, fingerprint(grid.mask)):
+                raise InputError(
+                    f"Subject {subject}'s mask is not the one that {self.run.path} was trained with. Use that mask."
+                )
         if not len(trials):
             raise InputError(
                 f"There are no trials in the {trials.name} split of these data. Choose another, such as --split all."
@@ -120,6 +127,7 @@ class Fitted:
     @torch.no_grad()
     def outputs(self, windows: Windows, keep: Array | bool = True) -> tuple[Tensor, Tensor]:
         "Tokens and latents for all `windows`, on the host. Slots where `keep` is false are masked."
+        check_size("The prediction", (len(windows), *self.net.shapes.tokens))
         tokens, latents = (
             torch.empty(len(windows), *shape) for shape in (self.net.shapes.tokens, self.net.shapes.latent)
         )
@@ -136,17 +144,25 @@ class Fitted:
         "The run's own data, or those that `given` names."
         return read_as(data_for(self.config, **given), need_pictures)
 
-    def knows(self, trials: Trials) -> bool:
-        "Whether these are the trials of the study it was trained on, by their betas or their design."
-        return trials.recording.digest == self.run.facts.get("betas") or design_digest(trials) == self.run.facts.get(
-            "design"
-        )
+    def past_split(self, trials: Trials) -> Array:
+        "For each row of the timeline, the split that it had in this run, or an empty name if it is new."
+        check_trials(trials)
+        saved = self.run.path / "split.tsv"
+        return recognise(saved, trials) if saved.exists() else np.full(len(trials.recording.timeline), "", object)
 
     def split(self, trials: Trials) -> Split:
-        "The run's own split, for its own study; for another, the split that those data give."
-        if self.knows(trials):
-            return read_split(self.run.path / "split.tsv", trials)
-        return views(trials, *(trials.rows[trials.table["split"] == name] for name in Split._fields))
+        "The run's own split for the trials that it knows, and the split that the data give for the others."
+        names, given = self.past_split(trials), trials.recording.timeline["split"].to_numpy()
+        if trials.recording.test_set != self.run.facts.get("test_set"):  # NSD's other test set was asked for
+            names = np.where(names == "test", "", names)
+        names = np.where(names == "", given, names)[trials.rows]
+        return views(trials, *(trials.rows[names == name] for name in Split._fields))
+
+    def report_folder(self, trials: Trials, run: Path) -> Path:
+        "Where a report goes by default: into `run` for the run's own test trials, else into a new folder within it."
+        own = fingerprint(np.sort(trials.recording.digests[trials.labelled.rows]))
+        others = (run / f"eval-{number}" for number in itertools.count(1))
+        return run if own == self.run.facts.get("test", own) else next(path for path in others if not path.exists())
 
     def select(self, trials: Trials, name: str = "") -> Trials:
         "The split `name`, or `all`. By default: the test trials, or all if the data have none."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['report_generator', 'write_pictures', 'Generator', 'Corrector']
 
-# %% ../nbs/82_generator.ipynb #278a99db
+# %% ../nbs/82_generator.ipynb #3f1f97e6
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -30,7 +30,7 @@ from .evaluation import by_subject, mean_picture, true_pictures
 from .files import Array, PathLike
 from .fitted import Fitted
 from .models.sampler import sample
-from .run_report import caveats, curves, examples, save_picture
+from .run_report import curves, examples, run_caveats, save_picture
 from .runs import Run
 from .saved import Trained
 from .settings import SamplingConfig, SharpenConfig
@@ -124,7 +124,7 @@ def _evaluate(chain: Chain, trials: Trials, metrics: Sequence[str] | str, config
         tables.append(own.table[["trial"]].assign(**labels, image=[own.stimuli.name(i) for i in own.images], **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../nbs/82_generator.ipynb #af5fb609
+# %% ../nbs/82_generator.ipynb #1e610075
 def report_generator(
     chain: Chain, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
@@ -135,7 +135,7 @@ def report_generator(
         fid, found = means["fid"], means["two_way"]
         verdict = f"Samples have an FID of {fid['sample']:.3g}, against the blur's {fid['blur']:.3g}. "
         verdict += f"Two-way identification is {found['sample']:.1%}, and {found['shuffled']:.1%} with shuffled brains."
-    notes = caveats(fitted.split(trials).train if fitted.knows(trials) else trials[:0], trials)
+    notes = run_caveats(fitted, trials)
     results.save(folder, run=name, verdict=verdict, notes=notes, sampling=config.model_dump())
     grid = save_picture(_grid(chain, trials, config), folder / "pictures.png")
     text = "What fades in the mean of four samples is invention. The last row comes from other trials' responses."
@@ -162,7 +162,7 @@ def write_pictures(chain: Chain, trials: Trials, out: PathLike, config: Sampling
                 Image.fromarray(picture.mul(255).round().byte().permute(1, 2, 0).numpy()).save(folder / kind / name)
         _grid(chain, trials, config).save(folder / "grid.png")
 
-# %% ../nbs/82_generator.ipynb #b6a22b30
+# %% ../nbs/82_generator.ipynb #c63bb1dc
 class Generator(Trained):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -218,7 +218,9 @@ class Generator(Trained):
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
-        report_generator(chain, trials, folder := Path(out or self.path), metrics, config)
+        report_generator(
+            chain, trials, folder := Path(out or chain.fitted.report_folder(trials, self.path)), metrics, config
+        )
         return folder / "report.html"
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Study', 'run_study', 'compare']
 
-# %% ../nbs/83_memory_study.ipynb #895c0f22
+# %% ../nbs/83_memory_study.ipynb #5fb1382a
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from .data.history import foreign_history, repeated
 from .data.splits import Split, shared_images, split, write_split
 from .data.trials import Trials
 from .data.write import write_study
-from .errors import InputError, note, progress, quiet, reading
+from .errors import InputError, note, progress, quiet, reading, warn
 from .eval.plots import plot_arms, plot_curves, plot_lags, render
 from .eval.report import Section, readable, write_report
 from .eval.scores import Results, figure
@@ -129,7 +129,7 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../nbs/83_memory_study.ipynb #6fd0f6dd
+# %% ../nbs/83_memory_study.ipynb #7c94e438
 def _notes(arms: pd.DataFrame, parts: Split, helps: bool) -> list[str]:
     notes, alone = caveats(parts.train, parts.test), arms[arms["arm"].str.endswith("alone")]
     for row in alone[alone["low"] > alone["chance"]].itertuples():
@@ -154,24 +154,24 @@ def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
 
 def _sections(result: Study, apart: pd.DataFrame, fitted: Fitted, lags: pd.DataFrame, test: Trials) -> list[Section]:
     simulated, arms, best = test.recording.simulated, result.arms, fitted.config.memory
-    where = f"subject {arms['subject'].iloc[0]}, {test.name} split (n = {len(test):,}{', simulated' * simulated})"
+    where = f"subject {arms['subject'].iloc[0]}, {test.name} split{', simulated' * simulated}"
     plots = [render(partial(plot_lags, lags), simulated), autocorrelation_plot(fitted, test)]
     log = pd.DataFrame(fitted.run.log)
     return [
         Section(
-            f"Single trials: {where}",
+            f"Single trials: {where} (n = {len(test):,})",
             "Intervals resample test images and seeds.",
             _arm_table(arms),
             [render(partial(plot_arms, arms), simulated, (5.5, 1 + 0.28 * len(arms)))],
             wide=True,
         ),
         Section(
-            "Paired differences in top-1",
+            f"Paired differences in top-1: {where}",
             "The memories' intervals allow for their number.",
             _gain_table(result.differences),
         ),
         *(
-            Section(f"{scored.capitalize()} (n = {rows['n'].iloc[0]:,})", table=_arm_table(rows))
+            Section(f"{scored.capitalize()}: {where} (n = {rows['n'].iloc[0]:,})", table=_arm_table(rows))
             for scored, rows in apart.groupby("scored")
         ),
         Section(
@@ -227,7 +227,7 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     write_report(folder / "report.html", f"Does memory help? {folder.name}", sentence, result.notes, sections)
     return result
 
-# %% ../nbs/83_memory_study.ipynb #178b78a8
+# %% ../nbs/83_memory_study.ipynb #31e90434
 def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> Study | None:
     "Run the jobs that are left, or just job `task`. Once all are done, write the report and return the result."
     study, config = _settings(given, preset)
@@ -242,6 +242,8 @@ def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> 
         f"The study in {folder} has {len(every)} jobs (--task 0 to {len(every) - 1}), of which {len(left(every))} "
         "are left."
     )
+    if study.task is not None and study.task >= len(every):
+        warn(f"There is no job {study.task}, so this task has nothing to train.")
     for job in progress(left(every if study.task is None else every[study.task : study.task + 1]), "Arms"):
         _run(job, config, study, parts, folder)
     return None if left(every) else _conclude(config, study, parts, folder)

@@ -14,7 +14,7 @@ from .config import Config
 from .errors import InputError
 from .settings import CorrectorConfig, DecodeConfig, GeneratorConfig, PretrainConfig
 
-# %% ../nbs/04_presets.ipynb #e4f87900
+# %% ../nbs/04_presets.ipynb #6555950e
 _BY_TIME = {"ckpt_interval": 0, "ckpt_minutes": 2}
 _LIGHT = _BY_TIME | {
     "design": "light",
@@ -28,7 +28,7 @@ _LIGHT = _BY_TIME | {
     "contrastive_weight": 0.1,
     "temperature_scale": 10,
     "weight_decay": 0.1,
-    "memory_decay": 3.0,
+    "memory_decay": 30,
 }
 _DECODERS: dict[str, dict[str, Any]] = {
     "tiny": _LIGHT
@@ -49,7 +49,11 @@ _DECODERS: dict[str, dict[str, Any]] = {
         "width": 256,
         "max_lr": 3e-3,
     },
-    "compact": {"design": "compact"},
+    "compact": {
+        "design": "compact",
+        "ckpt_interval": 0,
+        "ckpt_minutes": 15,
+    },  # five epochs pass faster than 13 GiB is written
     "reference": {},
 }
 
@@ -71,22 +75,31 @@ _PRETRAINERS: dict[str, dict[str, Any]] = {
     "compact": _SIAMESE | {"max_lr": 6e-4, "num_epochs": 100, "ckpt_minutes": 15},
 }
 
-# %% ../nbs/04_presets.ipynb #3b66c204
+# %% ../nbs/04_presets.ipynb #17660370
 _SHARP = _BY_TIME | {"num_epochs": 1, "clip_grad_norm": 1, "valid_interval": 5, "n_samples_save": 8}
 _LAPTOP = _SHARP | {"feature_net": "resnet18.a1_in1k", "feature_size": 96, "warmup_steps": 100, "batch_size": 32}
-_FLOW = {"ema": True, "weight_decay": 0, "lr_scheduler_type": "cosine", "patch": 4, "components": 256}
+_FLOW = {
+    "ema": True,
+    "weight_decay": 0,
+    "lr_scheduler_type": "cosine",
+    "patch": 4,
+    "components": 256,
+    "refine_width": 24,
+    "guidance": 2,
+    "guidance_interval": [0.5, 1],
+}
 _GENERATORS: dict[str, dict[str, Any]] = {
     "tiny": _LAPTOP
     | _FLOW
     | {
         "width": 96,
         "segments": 4,
-        "semantic_blocks": 4,
+        "semantic_blocks": 3,
         "velocity_blocks": 1,
         "residual_blocks": 1,
-        "sample_steps": 4,
+        "sample_steps": 3,
         "max_lr": 3e-3,
-        "min_steps": 5000,
+        "min_steps": 3600,
     },
     "small": _LAPTOP
     | _FLOW
@@ -125,13 +138,15 @@ _PRESETS: dict[type[Config], dict[str, dict[str, Any]]] = {
 }
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/04_presets.ipynb #3807c89d
+# %% ../nbs/04_presets.ipynb #1352b6b7
 def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> _C:
     "Settings of this `kind`: `given`, over its preset (or else `preset`), over the defaults."
     name = str(given.get("preset", preset)).strip().lower()
     if name not in _PRESETS[kind]:
         raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(_PRESETS[kind])}.")
     defaults = dict(_PRESETS[kind][name])
+    if given.get("design") == "ridge":
+        defaults["memory"] = "none"
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":

@@ -5,29 +5,27 @@
 # %% auto #0
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
-# %% ../nbs/81_pretrainer.ipynb #d129c4b5
-import tempfile
-from typing import Any, Self
+# %% ../nbs/81_pretrainer.ipynb #e9eb792d
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
 from .data.history import stretches
-from .data.splits import Split, hold_out, views
+from .data.splits import Split, hold_out, recognise, views
 from .data.trials import Trials
 from .data.windows import fit_scaler, load_scaler
 from .errors import InputError
 from .eval.report import Section, figure_sections, write_report
 from .eval.scores import Results, figure
-from .files import PathLike, atomic, cache_folder
+from .files import cache_folder
 from .fitted import loaded
-from .fitting import data_facts, row_digests, store_data
+from .fitting import data_facts, store_data
 from .models.siamese import Siamese, patch_order
-from .presets import anchored, resolve
 from .run_report import curves, save_picture
-from .runs import Run, check_name
-from .saved import Trained, complete_split, data_settings, refuse_data_settings
+from .runs import Run
+from .saved import TrainedOnTrials
 from .settings import PretrainConfig
 from .tasks.pretrain import PretrainTask
 from .train.budget import announce, estimate
@@ -36,19 +34,14 @@ from .train.stepper import seeded
 from .train.team import Team, default_device, join_team
 from .train.warm import adapt
 
-# %% ../nbs/81_pretrainer.ipynb #112a83b5
+# %% ../nbs/81_pretrainer.ipynb #9c35d9d9
 def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     if len(parts.valid) or config.valid_fraction * len(parts.train) < 10:
         return parts
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-
-def _save_seen(run: Run, trials: Trials) -> None:
-    with atomic(run.path / "seen.npy") as partial:
-        np.save(partial, row_digests(trials))
-
-# %% ../nbs/81_pretrainer.ipynb #50329dc8
+# %% ../nbs/81_pretrainer.ipynb #2fc172c3
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team, recording, own = join_team(), parts.train.recording, _with_validation(parts, config)
@@ -60,6 +53,15 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         net = Siamese(config, len(kept))
     if grid := recording.grids.get(subject):
         net.order.copy_(torch.from_numpy(patch_order(np.argwhere(grid.mask)[kept], config.patch_voxels)))
+    if Path(config.init_from, "split.tsv").exists() and config.init_from:
+        outside = np.setdiff1d(
+            np.flatnonzero(recognise(Path(config.init_from, "split.tsv"), parts.train) == "train"), parts.train.rows
+        )
+        if len(outside):
+            raise InputError(
+                f"{config.init_from} learned from {len(outside)} trials that are held out here. "
+                "Use its split, with --split_file."
+            )
     adapt(net, config)
     per_row = config.repeats * net.count * config.width * (16 * config.encoder_blocks + 22 * config.decoder_blocks)
     room = announce(
@@ -75,7 +77,6 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         config, team, "pretraining", f"{config.preset}-pretrained", data_facts(parts) | {"voxels": len(kept)}
     ) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
-        team.lead(lambda: _save_seen(run, parts.train))
         train(task, config, run)
         if len(task.held.rows):
             team.lead(lambda: _report(run, own.valid))
@@ -121,21 +122,12 @@ def _report(run: Run, valid: Trials) -> None:
         sections,
     )
 
-# %% ../nbs/81_pretrainer.ipynb #18a09c84
-class Pretrainer(Trained):
+# %% ../nbs/81_pretrainer.ipynb #abe8f9d0
+class Pretrainer(TrainedOnTrials):
     "Siamese masked pretraining. It takes a preset, and any flag of `mindeye_mem pretrain` as a keyword."
 
-    def __init__(self, preset: str = "small", **settings: Any) -> None:
-        refuse_data_settings(settings)
-        resolve(PretrainConfig, settings | {"preset": preset})
-        super().__init__(preset, **settings)
-
-    def fit(self, train: Trials, valid: Trials | None = None, out: PathLike | None = None) -> Self:
-        "Learn from `train`, which needs no labels. The run goes into the new folder `out`."
-        parts = complete_split(train, valid)
-        with tempfile.TemporaryDirectory() as folder:
-            check_name(config := anchored(resolve(PretrainConfig, data_settings(parts, self._located(out), folder))))
-            return self._open(fit_pretrainer(config, parts))
+    _kind = PretrainConfig
+    _fit = staticmethod(fit_pretrainer)
 
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."

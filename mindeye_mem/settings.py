@@ -167,7 +167,7 @@ class PretrainConfig(EngineConfig, SiameseConfig, DataConfig):
     visible: float = option(0.05, "Share of the later trial's patches that the encoder sees.", ge=0, lt=1)
     repeats: int = option(2, "Pairs drawn for each trial in a batch.", ge=1)
 
-# %% ../nbs/03_settings.ipynb #cce5bdad
+# %% ../nbs/03_settings.ipynb #81d499df
 class FlowConfig(Config):
     "The blockwise flow network and its sampler."
 
@@ -178,6 +178,7 @@ class FlowConfig(Config):
     semantic_blocks: int = option(20, "Blocks in the shared semantic network.", ge=1)
     velocity_blocks: int = option(5, "Blocks for each segment.", ge=1)
     residual_blocks: int = option(4, "Blocks in stage 2's network.", ge=1)
+    refine_width: int = option(0, "Channels of convolutions that smooth over the patches' seams; 0 for none.", ge=0)
     components: int = option(512, "Principal components of the condition.", ge=1)
     sample_steps: int = option(8, "Euler steps in a segment.", ge=1)
     guidance: float = option(1, "Guidance weight; 1 is none.", ge=0)

@@ -93,10 +93,13 @@ def decoded_coordinates(fitted: Fitted, channel: Channel, trials: Trials) -> tor
     parts = zip(tokens.split(128), latents.split(128))
     return torch.cat([channel.coordinates(unit(t.to(fitted.device)), latent.to(fitted.device)) for t, latent in parts])
 
-# %% ../nbs/74_sharpening.ipynb #fe0ddfad
+# %% ../nbs/74_sharpening.ipynb #e5c0ef28
 def _pictures(config: SharpenConfig, fitted: Fitted, cache: Path) -> tuple[Stimuli, Array, Trials]:
     trials = fitted.read(data_path=config.data_path) if config.data_path else fitted.read()
-    if "imported" not in fitted.run.facts and not fitted.knows(trials):
+    if (
+        "imported" not in fitted.run.facts
+        and (fitted.past_split(trials) == "train").sum() != fitted.run.facts["training_trials"]
+    ):
         raise InputError(f"These are not the data that {fitted.run.path} was trained on. Name those with --data_path.")
     train_view, valid, test = (view.labelled for view in fitted.split(trials))
     if len(valid) < 20:

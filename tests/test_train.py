@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_predictions_need_no_stimuli_and_no_later_trials(cli, study, quick):
     cli("predict", "runs/mine", "--data_path", study, "--split", "all", "--out", "all.npz")
     Path("early").mkdir()
     np.save("early/betas.npy", np.load(study / "betas.npy")[:90])
-    cli("predict", "runs/mine", "--data_path", "early", "--out", "early.npz")
+    cli("predict", "runs/mine", "--data_path", "early", "--split", "all", "--out", "early.npz")
     test, every, early = (np.load(f"{name}.npz") for name in ("test", "all", "early"))
     assert test["image"].shape == (len(test["trial"]), 3, 8, 8) and 0 <= test["image"].min() < test["image"].max() <= 1
     for key in ("embedding", "image"):
@@ -129,6 +130,30 @@ def test_adapting_to_a_new_subject(cli, quick):
         changed = {key for key in adapted if key not in source or not adapted[key].equal(source[key])}
         assert changed == {f"memory.input.subject.{subject}.{part}" for part in ("weight", "bias")}
     assert "knows subject 1, 2, not 5" in cli("predict", "runs/two", "--subj", 5, "--out", "x.npz", status=2)
+
+
+def test_trained_trials_are_recognised_in_any_arrangement(cli):
+    both = mm.simulate(trials=100, voxels=10, image_size=8, subj=[1, 2], test_fraction=0)
+    both.recording.timeline["split"], early = "", both.table["trial"] < 80
+    mm.Decoder("tiny", max_steps=1).fit(both[early], out="run").report(both[~early])
+    own = Path("run/metrics.json").read_text()
+
+    cli("predict", "run", "--subj", 2, "--out", "second.npz")
+    assert np.load("second.npz")["trial"].tolist() == list(range(80, 100))
+    cli("eval", "run", "--subj", 2, "--split", "all", "--metrics", "psnr")
+    assert "80 of these 100 trials were trained on" in Path("run/eval-1/report.html").read_text()
+    assert Path("run/metrics.json").read_text() == own
+
+
+def test_the_other_nsd_test_set_can_be_scored(cli):
+    cli("simulate", "--out", "nsd", "--layout", "nsd", "--trials", 900, "--voxels", 5, "--image_size", 8)
+    shutil.copytree("nsd/wds/subj01/new_test", "nsd/wds/subj01/test")
+    with tarfile.open("nsd/wds/subj01/new_test/0.tar") as new, tarfile.open("nsd/wds/subj01/test/0.tar", "w") as old:
+        for member in new.getmembers()[: 4 * 30]:
+            old.addfile(member, new.extractfile(member))
+    cli("train", "--data_path", "nsd", "--preset", "tiny", "--max_steps", 1, "--test_set", "test", "--model_name", "a")
+    assert "30 trials" in cli("predict", "runs/a", "--out", "x.npz")
+    assert "90 trials" in cli("predict", "runs/a", "--test_set", "new_test", "--out", "x.npz")
 
 
 def truncate(path):

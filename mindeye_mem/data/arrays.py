@@ -74,7 +74,7 @@ class Stacked:
             values[mine, : part.shape[1]] = part[rows[mine] - start]
         return values
 
-# %% ../../nbs/10_data.arrays.ipynb #95953b51
+# %% ../../nbs/10_data.arrays.ipynb #bbef5f59
 MAX_TRIALS, MAX_VOXELS, MAX_VALUES = 2_000_000, 20_000_000, 16_000_000_000
 
 
@@ -88,5 +88,5 @@ def check_size(what: object, shape: Sequence[int], bytes_each: int = 4) -> None:
     if count * bytes_each > (free := psutil.virtual_memory().available):
         raise InputError(
             f"{what} is {dims} and needs {size_text(count * bytes_each)}, but {size_text(free)} of memory are free. "
-            "Use a tighter mask, or ask for more memory."
+            "Take fewer trials or voxels, or ask for more memory."
         )

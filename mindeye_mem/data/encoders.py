@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LOADING_ADVICE', 'Encoder', 'normalise', 'frozen', 'clip_encoder', 'load_encoder', 'Codec', 'load_codec', 'vae_codec']
 
-# %% ../../nbs/22_data.encoders.ipynb #689562ee
+# %% ../../nbs/22_data.encoders.ipynb #6f557442
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError, listed, reading
 from ..files import fingerprint
@@ -150,7 +151,7 @@ def load_encoder(name: str, size: int = 32, grid: int = 0) -> Encoder:
             return _clip(model, weights or "openai")
         return _clip("hf-hub:" + name.removeprefix("hf-hub:"), None)
 
-# %% ../../nbs/22_data.encoders.ipynb #7f1aeef8
+# %% ../../nbs/22_data.encoders.ipynb #95423032
 @dataclass(frozen=True, eq=False)
 class Codec(Encoder):
     "An encoder with an inverse. `scale` is the factor on its latents."
@@ -161,6 +162,12 @@ class Codec(Encoder):
     def decode(self, latents: Tensor) -> Tensor:
         "Pictures in [0, 1], through which gradients can pass."
         self.net.to(latents.device)
+        if latents.requires_grad and not isinstance(self.net, nn.Identity):  # a VAE's activations take 0.6 GB a picture
+            return (
+                torch.cat([checkpoint(self.inverse, part.float(), use_reentrant=False) for part in latents.split(4)])
+                .float()
+                .clamp(0, 1)
+            )
         return torch.cat([self.inverse(part.float()) for part in latents.split(16)]).float().clamp(0, 1)
 
 # %% ../../nbs/22_data.encoders.ipynb #3fd7832f

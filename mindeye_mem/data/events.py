@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_cells', 'clean_events', 'read_events']
 
-# %% ../../nbs/15_data.events.ipynb #96fb711a
+# %% ../../nbs/15_data.events.ipynb #c4dcbc32
 import csv
 import io
 import re
@@ -17,7 +17,7 @@ import pandas as pd
 
 from .arrays import MAX_TRIALS
 from ..errors import InputError, listed, reading, size_text
-from ..files import read_text
+from ..files import natural, read_text
 
 # %% ../../nbs/15_data.events.ipynb #b16031a7
 _COLUMNS = ("stim_file", "stim_index", "session", "run", "onset", "split")
@@ -136,7 +136,7 @@ def _check_order(table: pd.DataFrame) -> None:
             "Rows must be in time order, like the betas. If a new run starts here, add a run column."
         )
 
-# %% ../../nbs/15_data.events.ipynb #4f426927
+# %% ../../nbs/15_data.events.ipynb #63e9ed92
 def clean_events(cells: pd.DataFrame) -> pd.DataFrame:
     "The known columns of a table, parsed and checked."
     names = [_name(str(column)) for column in cells.columns]
@@ -150,29 +150,41 @@ def clean_events(cells: pd.DataFrame) -> pd.DataFrame:
         {name: _parse(name, cells.iloc[:, i]) for i, name in enumerate(names) if name}, index=cells.index
     )
     _check_order(table)
+    if ignored := [column for column, name in zip(cells.columns, names) if column and not name]:
+        table.attrs["ignored columns"] = listed(ignored, 20)
     return table
 
-# %% ../../nbs/15_data.events.ipynb #0439cce7
+# %% ../../nbs/15_data.events.ipynb #30f3e583
+def _entity(path: Path, key: str) -> str:
+    found = re.search(rf"(?:^|_){key}-([^_]+)", path.name)
+    return found[1] if found else ""
+
+
+def _in_time_order(files: list[Path]) -> list[Path]:
+    def pattern(file: Path) -> tuple[str, ...]:  # what must agree, once the numbers that give the order are left out
+        counted = _entity(file, "ses") if _entity(file, "run") else file.name
+        return _entity(file, "sub"), re.sub(r"\d+", "", counted), _entity(file, "task")
+
+    places = {natural([_entity(file, "ses"), _entity(file, "run") or file.name]): file for file in files}
+    if len(places) < len(files) or len({pattern(file) for file in files}) > 1:
+        raise InputError(
+            f"The order in time of {listed(sorted(file.name for file in files), 4)} cannot be told from their "
+            "names. Number the sessions and runs of one subject and task, or join the events in one table."
+        )
+    return [places[place] for place in sorted(places)]
+
+# %% ../../nbs/15_data.events.ipynb #439c2ca8
 def read_events(path: Path) -> pd.DataFrame:
     "One events table, or all the BIDS tables in and below a folder."
     if not path.is_dir():
         return clean_events(read_cells(path))
-    files = sorted(path.rglob("[!.]*_events.tsv"), key=lambda p: re.sub(r"\d+", lambda d: d[0].zfill(20), p.name))
+    files = _in_time_order(list(path.rglob("[!.]*_events.tsv")))
     if not files:
         raise InputError(f"{path} holds no *_events.tsv files.")
-    for entity in ("sub", "task"):
-        if len(found := {_entity(file, entity) for file in files}) > 1:
-            raise InputError(
-                f"The events in {path} are of several {entity}- labels ({listed(sorted(found))}), so their order in "
-                "time is unknown. Join the right ones in one table."
-            )
     tables = [clean_events(read_cells(file)) for file in files]
     for number, (file, table) in enumerate(zip(files, tables), 1):
         table["run"] = table.get("run", _entity(file, "run") or number)
         table["session"] = table.get("session", _entity(file, "ses") or 1)
-    return clean_events(pd.concat(tables).replace({"stim_index": {-1: np.nan}}))
-
-
-def _entity(path: Path, key: str) -> str:
-    found = re.search(rf"(?:^|_){key}-([^_]+)", path.name)
-    return found[1] if found else ""
+    events = clean_events(pd.concat(tables).replace({"stim_index": {-1: np.nan}}))
+    events.attrs = tables[0].attrs | {"order of the events files": listed((file.name for file in files), 100)}
+    return events

@@ -173,12 +173,22 @@ def as_matrix(
         raise InputError(f"The mask has {grid.mask.sum()} voxels, but the betas have {array.shape[1]}.")
     return array, grid
 
-# %% ../../nbs/16_data.formats.ipynb #6e68f67e
+# %% ../../nbs/16_data.formats.ipynb #0ae9f16a
+def _pictures_last(shape: tuple[int, ...], counts: set[int], matlab: bool) -> bool:
+    colours = {1, 3, 4}
+    clues = [
+        (shape[0] in counts, shape[-1] in counts),
+        (shape[-2] == shape[-1] or shape[1] == shape[2], shape[0] == shape[1]),
+    ]
+    if len(shape) == 4:
+        clues.insert(0, (bool({shape[1], shape[3]} & colours), shape[2] in colours))
+    return next((last for first, last in clues if first != last), matlab)
+
+# %% ../../nbs/16_data.formats.ipynb #fbcc7856
 def as_pictures(array: Array, counts: set[int], matlab: bool) -> Array:
     "An array with pictures along its first axis. `counts` are the numbers of pictures that could be expected."
     if array.ndim > 2:
-        last = array.shape[-1] in counts and array.shape[0] not in counts
-        return np.moveaxis(array, -1, 0) if last or (matlab and array.shape[0] == array.shape[1]) else array
+        return np.moveaxis(array, -1, 0) if _pictures_last(array.shape, counts, matlab) else array
     ways = [way for way in (array, array.T) if way.ndim == 2 and math.isqrt(way.shape[1]) ** 2 == way.shape[1]]
     ways = [way for way in ways if len(way) in counts] or ways
     if len(ways) != 1:

@@ -50,15 +50,21 @@ def read_as(config: DataConfig, need_pictures: bool = True, **given: Any) -> Tri
     source = {} if given else config.model_dump(exclude_defaults=True)
     return replace(trials, recording=replace(trials.recording, source=source))
 
-# %% ../../nbs/21_data.read.ipynb #e95b7c98
+# %% ../../nbs/21_data.read.ipynb #08b034e4
 def read(path: PathLike | None = None, **options: Any) -> Trials:
     """The trials in an NSD folder, a study folder or a file of betas.
 
     `options` are the data flags, such as `subj`, `events` and `mask`. `betas` and `stimuli` may also be arrays, and
     `events` a DataFrame.
     """
-    parts = [key for key in ("betas", "events", "stimuli") if key in options]
+    parts = [key for key in ("betas", "events", "stimuli", "mask") if options.get(key) is not None]
     given = {key: options.pop(key) for key in parts if not isinstance(options[key], str | os.PathLike)}
+    for key, value in given.items():
+        if key == "mask" or (key != "events" and np.asarray(value).dtype.kind not in "fiub"):
+            raise InputError(
+                f"`{key}` is a {type(value).__name__}. Expected one path{' or an array of numbers' * (key != 'mask')}."
+            )
+    options = {key: value for key, value in options.items() if value is not None}
     return read_as(DataConfig.of(options | {"data_path": os.fspath(path or "")}), **given)
 
 # %% ../../nbs/21_data.read.ipynb #855e066e

@@ -4,22 +4,23 @@
 
 # %% auto #0
 __all__ = ['FEWEST_VALID', 'Split', 'views', 'hold_out', 'shared_images', 'split', 'design_digest', 'write_split', 'read_split',
-           'split_as']
+           'split_as', 'recognise']
 
-# %% ../../nbs/14_data.splits.ipynb #e3385fe0
+# %% ../../nbs/14_data.splits.ipynb #4a4a7a9c
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .history import stretches
-from .trials import Trials
+from .trials import Trials, check_trials
 from ..errors import InputError, note, reading
 from ..files import Array, PathLike, fingerprint, write_text
 from ..settings import DataConfig
 
-# %% ../../nbs/14_data.splits.ipynb #e340c7cf
+# %% ../../nbs/14_data.splits.ipynb #49912dec
 class Split(NamedTuple):
     "Three views on one recording."
 
@@ -34,7 +35,7 @@ def views(trials: Trials, train: Array, valid: Array, test: Array) -> Split:
     if len(np.unique(np.concatenate([train, valid, test]))) < len(train) + len(valid) + len(test):
         raise InputError("Some trials are in two of the training, validation and test sets. Use `split` to make them.")
     return Split(
-        Trials(trials.recording, train, "train", np.setdiff1d(every, train)),
+        Trials(trials.recording, train, "train", np.setdiff1d(every, train), test),
         Trials(trials.recording, valid, "valid", np.setdiff1d(every, np.union1d(train, valid))),
         Trials(trials.recording, test, trials.recording.test_set),
     )
@@ -56,7 +57,7 @@ def shared_images(train: Trials, test: Trials) -> int:
     "How many of the test images are also training images."
     return len(np.intersect1d(train.labelled.images, test.labelled.images))
 
-# %% ../../nbs/14_data.splits.ipynb #cae50dc5
+# %% ../../nbs/14_data.splits.ipynb #3c9cbd65
 FEWEST_VALID = 45
 
 
@@ -64,6 +65,7 @@ def split(
     trials: Trials, valid_fraction: float = 0.05, test_fraction: float = 0.1, seed: int = 0, num_sessions: int = 0
 ) -> Split:
     "Training, validation and test views. The data's own `split` column is followed, if there is one."
+    check_trials(trials)
     DataConfig.of(
         {
             "valid_fraction": valid_fraction,
@@ -93,7 +95,7 @@ def split(
             )
     return views(trials, np.setdiff1d(train.rows, valid), valid, test)
 
-# %% ../../nbs/14_data.splits.ipynb #0841d354
+# %% ../../nbs/14_data.splits.ipynb #4a92a620
 def design_digest(trials: Trials) -> str:
     "A fingerprint of the whole timeline."
     timeline = trials.recording.timeline
@@ -101,8 +103,12 @@ def design_digest(trials: Trials) -> str:
 
 
 def write_split(path: PathLike, parts: Split) -> None:
-    "Save a table of subject, trial and split."
-    tables = [view.table[["subject", "trial"]].assign(split=name) for name, view in zip(parts._fields, parts)]
+    "Save a table of each trial's subject, number, split and digest."
+    digests = parts.train.recording.digests
+    tables = [
+        view.table[["subject", "trial"]].assign(split=name, digest=digests[view.rows])
+        for name, view in zip(parts._fields, parts)
+    ]
     write_text(path, pd.concat(tables).sort_index().to_csv(sep="\t", index=False))
 
 
@@ -124,3 +130,15 @@ def split_as(trials: Trials, config: DataConfig) -> Split:
     if config.split_file:
         return read_split(config.split_file, trials)
     return split(trials, config.valid_fraction, config.test_fraction, config.split_seed, config.num_sessions)
+
+# %% ../../nbs/14_data.splits.ipynb #c12ca5db
+def recognise(path: Path, trials: Trials) -> Array:
+    "For each row of the timeline, the split that it had in the saved one, or an empty name."
+    with reading(path, "Expected the split.tsv of a run."):
+        saved = pd.read_csv(path, sep="\t")[["subject", "trial", "split", "digest"]]
+    now = trials.recording.timeline[["subject", "trial"]].assign(digest=trials.recording.digests)
+    there = now.merge(saved, how="left", on=["subject", "trial", "digest"])["split"].to_numpy()
+    moved = now["digest"].map(saved.drop_duplicates("digest").set_index("digest")["split"])
+    lost = saved[~saved["digest"].isin(now["digest"]) & saved["subject"].isin(now["subject"][pd.notna(there)])]
+    changed = now.merge(lost, how="left", on=["subject", "trial"])["split"]
+    return np.asarray(pd.Series(there, dtype=object).fillna(moved).fillna(changed).fillna(""), object)

@@ -6,7 +6,7 @@
 __all__ = ['MAX_PIXELS', 'read_picture', 'square', 'Stimuli', 'FileStimuli', 'picture_folder', 'ArrayStimuli', 'JoinedStimuli',
            'merge_copies']
 
-# %% ../../nbs/11_data.stimuli.ipynb #55adf3ed
+# %% ../../nbs/11_data.stimuli.ipynb #aa4ce7b5
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,10 +18,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .arrays import H5Rows, Rows
-from ..errors import InputError, progress, reading
-from ..files import Array, PathLike, fingerprint, read_json, stamp, write_json
+from ..errors import InputError, progress, reading, warn
+from ..files import Array, PathLike, fingerprint, natural, read_json, stamp, write_json
 
-# %% ../../nbs/11_data.stimuli.ipynb #b3f6a198
+# %% ../../nbs/11_data.stimuli.ipynb #5a4eb37b
 MAX_PIXELS = 80_000_000
 
 
@@ -36,8 +36,19 @@ def read_picture(path: Path) -> Array:
         if picture.mode == "F":
             return _unit_range(np.asarray(picture), str(path))[None].repeat(3, 0)
         if picture.mode.startswith("I"):
-            return (np.asarray(picture, np.float32) / 65535).clip(0, 1)[None].repeat(3, 0)
+            values = np.asarray(picture)
+            return (values / _white(values, str(path))).astype(np.float32).clip(0, 1)[None].repeat(3, 0)
         return _on_grey(np.asarray(picture.convert("RGBA"), np.float32).transpose(2, 0, 1) / 255)
+
+
+def _white(integers: Array, what: str) -> int:
+    deep = integers.dtype.itemsize == 2 and integers.dtype.kind == "u"
+    if deep and 1 < integers.max() <= 255:
+        warn(
+            f"{what} has 16 bits but no value above 255, so it is nearly black. "
+            "If it is not meant to be, save it with 8."
+        )
+    return 1 if integers.max() <= 1 else 65535 if deep or integers.max() > 255 else 255
 
 
 def _on_grey(rgba: Array) -> Array:
@@ -114,16 +125,16 @@ class FileStimuli(Stimuli):
         with reading("a picture"):
             return [fingerprint(self.paths[i].read_bytes()) for i in progress(indices, "Checking pictures")]
 
-# %% ../../nbs/11_data.stimuli.ipynb #c4e11956
+# %% ../../nbs/11_data.stimuli.ipynb #0ef7ceed
 def picture_folder(folder: PathLike) -> FileStimuli:
-    "All pictures in a folder and below it, in the order of their names."
+    "All pictures in a folder and below it, in the numeric order of their names."
     suffixes = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-    paths = sorted(p for p in Path(folder).rglob("[!.]*") if p.suffix.lower() in suffixes)
+    paths = sorted((p for p in Path(folder).rglob("[!.]*") if p.suffix.lower() in suffixes), key=natural)
     if not paths:
         raise InputError(f"Found no pictures in {folder}. Expected files ending in {', '.join(sorted(suffixes))}.")
     return FileStimuli(paths)
 
-# %% ../../nbs/11_data.stimuli.ipynb #bdf91c1f
+# %% ../../nbs/11_data.stimuli.ipynb #4c1735a5
 class ArrayStimuli(Stimuli):
     "Pictures in an array, along its first axis."
 
@@ -131,9 +142,9 @@ class ArrayStimuli(Stimuli):
         self.array, shape = array, array.shape
         if len(shape) not in (3, 4) or (len(shape) == 4 and not {shape[1], shape[3]} & {1, 3, 4}):
             raise InputError(f"The stimuli have shape {shape}. Expected (n, H, W), (n, H, W, 3) or (n, 3, H, W).")
-        self.white = 1
-        if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.max() > 1:
-            self.white = 65535 if array.dtype == np.uint16 else 255
+        self.white = (
+            _white(array, "The array of stimuli") if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else 1
+        )
 
     def __len__(self) -> int:
         return self.array.shape[0]

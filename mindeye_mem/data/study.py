@@ -72,7 +72,7 @@ def _from_files(events: pd.DataFrame, folder: Path, required: bool) -> tuple[Sti
         return None, images
     return FileStimuli([path for path in paths if path]), images
 
-# %% ../../nbs/17_data.study.ipynb #53c1d746
+# %% ../../nbs/17_data.study.ipynb #5f3c8f95
 def _from_array(events: pd.DataFrame, array: Array) -> tuple[Stimuli, Array]:
     if "stim_index" in events:
         images = events["stim_index"].to_numpy()
@@ -89,12 +89,16 @@ def _from_array(events: pd.DataFrame, array: Array) -> tuple[Stimuli, Array]:
     return ArrayStimuli(array), np.where(_blank(events), -1, np.arange(len(array)))
 
 
+def _from_memory(events: pd.DataFrame) -> pd.DataFrame:
+    return clean_events(events.set_axis([f"Row {row} of the events" for row in range(len(events))]))
+
+
 def _blank(events: pd.DataFrame) -> Array:
     if "stim_index" in events:
         return np.asarray(events["stim_index"] < 0)
     return np.asarray(events["stim_file"] == "") if "stim_file" in events else np.zeros(len(events), bool)
 
-# %% ../../nbs/17_data.study.ipynb #050a4b2c
+# %% ../../nbs/17_data.study.ipynb #754a6634
 def _matched(events: pd.DataFrame, shape: tuple[int, ...]) -> pd.DataFrame:
     count, blank = shape[0], _blank(events)
     if count != len(events) and count == (~blank).sum():
@@ -102,9 +106,14 @@ def _matched(events: pd.DataFrame, shape: tuple[int, ...]) -> pd.DataFrame:
         events = events[~blank]
     if count != len(events):
         hint = "This is probably a BOLD time series: first fit one beta for each trial, say with GLMsingle."
+        hint_too = " A BOLD time series cannot be used." * (count > len(events))
         raise InputError(
             f"The betas have {count} trials of {shape[1]} voxels, but the events have {len(events)} rows. "
-            + (hint if count > len(events) else "Expected one row of betas for each row of events.")
+            + (
+                hint
+                if count > 1.1 * len(events)
+                else f"Expected a row of events for each; write n/a for a blank trial.{hint_too}"
+            )
         )
     if (
         "split" in events
@@ -150,23 +159,20 @@ def _find_parts(config: DataConfig, subject: int, given: dict[str, Any]) -> dict
         )
     return parts | {"root": root}
 
-# %% ../../nbs/17_data.study.ipynb #0981b2b5
+# %% ../../nbs/17_data.study.ipynb #2368df81
 def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas` and `stimuli` as arrays and `events` as a DataFrame."
     parts = _find_parts(config, subject, given)
     events, source = parts.get("events"), parts.get("stimuli")
     if events is not None:
-        events = (
-            read_events(events)
-            if isinstance(events, Path)
-            else clean_events(events.set_axis([f"Row {i} of the events" for i in range(len(events))]))
-        )
+        events = read_events(events) if isinstance(events, Path) else _from_memory(pd.DataFrame(events))
     counts = set() if events is None else {len(events), int((~_blank(events)).sum())}
     matlab = isinstance(source, Path) and source.suffix.lower() == ".mat"
     if isinstance(source, Path) and source.is_file():
         source = read_array(source, "stimuli", config.stimuli_key, config.trust)[0]
     if source is not None and not isinstance(source, Path):
-        source = as_pictures(np.asarray(source), counts, matlab)
+        indexed = events is not None and "stim_index" in events
+        source = as_pictures(np.asarray(source), {events["stim_index"].max() + 1} if indexed else counts, matlab)
         counts = counts or {len(source)}
     betas, grid = _load_betas(parts["betas"], config, counts, parts.get("mask"))
     events = pd.DataFrame(index=range(len(betas))) if events is None else _matched(events, betas.shape)
@@ -184,6 +190,6 @@ def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True,
         stimuli,
         subject,
         grids={subject: grid} if grid else {},
-        found={role: str(parts[role]) for role in _USUAL if isinstance(parts.get(role), Path)},
+        found={role: str(parts[role]) for role in _USUAL if isinstance(parts.get(role), Path)} | events.attrs,
         simulated=bool(config.data_path) and (parts["root"] / "SIMULATED.txt").exists(),
     )

@@ -29,7 +29,7 @@ def send(values: Array | Tensor, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
-# %% ../../nbs/23_data.targets.ipynb #85908916
+# %% ../../nbs/23_data.targets.ipynb #9aa99bd6
 @dataclass(frozen=True, eq=False)
 class Table:
     "Rows of `values` by key: key `k` is in row `places[k]`, or absent if that is -1."
@@ -55,7 +55,10 @@ class Table:
 
     def resident(self, room: float, dtype: torch.dtype | None = None) -> "Table":
         "This table with its rows on the device, if they take less than `room` bytes; else as it is."
-        if self.device.type == "cpu" or self.nbytes > room:
+        if (
+            self.device.type == "cpu"
+            or self.nbytes * (dtype or self.values.dtype).itemsize / self.values.itemsize > room
+        ):
             return self
         used = np.unique(self.places[self.places >= 0])
         values = self.values.new_empty((len(used), *self.values.shape[1:]), dtype=dtype, device=self.device)

@@ -45,7 +45,7 @@ def point(path: str, t: Tensor) -> Point:
     a, s = (t * math.pi / 2).cos(), (t * math.pi / 2).sin()
     return Point(a, s, -s * math.pi / 2, a * math.pi / 2)
 
-# %% ../../nbs/36_models.flow.ipynb #b0b2708d
+# %% ../../nbs/36_models.flow.ipynb #c3f5c055
 def _angles(side: int, head: int, device: torch.device) -> Tensor:
     cell, rates = (
         torch.arange(side * side, device=device)[:, None],
@@ -64,7 +64,7 @@ def _modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:]), 1 + scale)
 
 
-def _zero(layer: nn.Linear) -> nn.Linear:
+def _zero(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
@@ -105,6 +105,17 @@ class _Stack(nn.Module):
         output: Tensor = self.out(_modulate(x, shift, scale))
         return output
 
+# %% ../../nbs/36_models.flow.ipynb #74d92ff6
+def _refiner(channels: int, width: int) -> nn.Sequential:
+    first, wide, last = (
+        nn.Conv2d(4 * channels, width, 3, padding=1),
+        nn.Conv2d(width, width, 3, padding=2, dilation=2),
+        nn.Conv2d(width, channels, 3, padding=1),
+    )
+    return nn.Sequential(
+        first, nn.GELU(), wide, nn.GELU(), nn.Conv2d(width, width, 3, padding=1), nn.GELU(), _zero(last)
+    )
+
 # %% ../../nbs/36_models.flow.ipynb #23f5ca25
 class Condition(NamedTuple):
     "What the decoder says about each picture, and the rows where that is `dropped`."
@@ -122,7 +133,7 @@ class Inputs(NamedTuple):
     guess: Tensor
     reach: Tensor
 
-# %% ../../nbs/36_models.flow.ipynb #b7967317
+# %% ../../nbs/36_models.flow.ipynb #9a7589ea
 class Flow(nn.Module):
     "The velocity field for (channels, side, side) latents. Segment 0 is the one next to pure noise."
 
@@ -142,8 +153,10 @@ class Flow(nn.Module):
         )
         self.semantic = _Stack(2 * values, width, width, config.semantic_blocks)
         self.segments = nn.ModuleList(
-            _Stack(2 * values, 2 * width, width, config.velocity_blocks, values) for _ in range(config.segments)
+            _Stack(2 * values, 2 * width, width, config.velocity_blocks, values * (2 if config.refine_width else 1))
+            for _ in range(config.segments)
         )
+        self.refine = _refiner(latent[0], config.refine_width) if config.refine_width else None
         self.residual = _Stack(2 * values, width, width, config.residual_blocks, width)
         self.register_buffer("spread", torch.ones(()))  # the deviation of pictures about their blur
 
@@ -169,11 +182,17 @@ class Flow(nn.Module):
         "Stage 2's stand-in for `features`, from those at the segment's start and the share of the `way` since."
         return anchor.add(way.view(-1, 1, 1) * self.residual(inputs.patches, inputs.c, anchor))
 
-    def velocity(self, inputs: Inputs, features: Tensor, counts: list[int]) -> Tensor:
-        "The velocity of rows that are sorted by segment, with `counts` rows in each."
-        both = torch.cat([inputs.c.expand_as(features), features], 2)
-        chunks = zip(self.segments, inputs.patches.split(counts), both.split(counts))
-        outputs = torch.cat([stack(patches, c) for stack, patches, c in chunks if len(c) or self.training])
-        return inputs.guess + inputs.reach * F.pixel_shuffle(
-            outputs.mT.unflatten(2, (self.side, self.side)), self.patch
-        )
+    def velocity(self, inputs: Inputs, features: Tensor, counts: dict[int, int]) -> Tensor:
+        "The velocity of rows that are sorted by segment. `counts` gives each segment's number of rows."
+        both, sizes = torch.cat([inputs.c.expand_as(features), features], 2), list(counts.values())
+        chunks = zip(counts, inputs.patches.split(sizes), both.split(sizes))
+        output = self._unpatched(torch.cat([self.segments[segment](patches, c) for segment, patches, c in chunks]))
+        if self.refine:
+            joined = torch.cat([output, self._unpatched(inputs.patches)], 1).contiguous(
+                memory_format=torch.channels_last
+            )
+            output = output[:, : self.latent[0]] + self.refine(joined)
+        return inputs.guess + inputs.reach * output
+
+    def _unpatched(self, tokens: Tensor) -> Tensor:
+        return F.pixel_shuffle(tokens.mT.unflatten(2, (self.side, self.side)), self.patch)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .flow import Condition, Flow, point
 from ..settings import FlowConfig
 
-# %% ../../nbs/37_models.sampler.ipynb #24a59e93
+# %% ../../nbs/37_models.sampler.ipynb #b81b105f
 class _Branch:
     def __init__(self, flow: Flow, condition: Condition, segment: int, first: Tensor, fast: bool) -> None:
         self.flow, self.condition, self.segment, self.first, self.fast = flow, condition, segment, first, fast
@@ -30,7 +30,7 @@ class _Branch:
             if self.anchor is None:  # guidance began within the segment
                 self.anchor = flow.features(flow.prepare(self.first, t + way / segments, self.condition))
             features = flow.approximate(inputs, self.anchor, torch.full_like(t, way))
-        return flow.velocity(inputs, features, [len(state) * (m == self.segment) for m in range(segments)]), features
+        return flow.velocity(inputs, features, {self.segment: len(state)}), features
 
 # %% ../../nbs/37_models.sampler.ipynb #c6ec6792
 Correction: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]

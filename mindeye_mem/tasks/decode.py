@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Targets', 'DecodeTask']
 
-# %% ../../nbs/60_tasks.decode.ipynb #72f1ad26
+# %% ../../nbs/60_tasks.decode.ipynb #13be1162
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,7 +58,7 @@ def _mixed(own: Window, other: Window, share: Tensor) -> Window:
     mask = own.mask & (other.mask | (share == 1)[:, None])
     return Window(_blend(own.current, other.current, share), _blend(own.past, other.past, share), mask, own.subject)
 
-# %% ../../nbs/60_tasks.decode.ipynb #94f50a5e
+# %% ../../nbs/60_tasks.decode.ipynb #6fff8507
 class DecodeTask(Task):
     "Train a `MindEye` on labelled windows."
 
@@ -74,8 +75,9 @@ class DecodeTask(Task):
 
     def decay(self, name: str, parameter: Tensor, default: float) -> float:
         "See `Task.decay`."
-        own = self.config.memory_decay if name.startswith("memory.compressor") else None
-        return super().decay(name, parameter, default if own is None else own)
+        if name.startswith("memory.compressor") and self.config.memory_decay is not None:
+            default = min(self.config.memory_decay, 0.5 / self.config.max_lr)  # a step must not overshoot zero
+        return super().decay(name, parameter, default)
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "See `Task.draw`."
@@ -125,10 +127,11 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/60_tasks.decode.ipynb #c81aabf4
+# %% ../../nbs/60_tasks.decode.ipynb #d6cefbae
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
-        self.task, self.valid, self.team, self.targets = task, valid, task.team, task.targets
+        self.task: DecodeTask = weakref.proxy(task)  # a cycle would keep a finished model on the GPU
+        self.valid, self.team, self.targets = valid, task.team, task.targets
 
     @cached_property
     def samples(self) -> dict[str, tuple[Windows, Array, Tensor]]:

@@ -44,7 +44,7 @@ class Material:
     valid_pictures: Tensor
     simulated: bool
 
-# %% ../../nbs/63_tasks.generate.ipynb #e7e953b6
+# %% ../../nbs/63_tasks.generate.ipynb #0e71b66b
 class _Denoising(Task):
     def __init__(
         self, model: nn.Module, net: GeneratorNet, material: Material, config: SharpenConfig, team: Team
@@ -81,7 +81,9 @@ class _Denoising(Task):
             "t": own((1 - (segment + way) / segments).clip(1e-4).astype(np.float32)),
             "way": own(way),
             "aligned": self.material.aligned[images[mine]] if self.material.aligned else None,
-            "counts": np.bincount(segment[mine], minlength=segments).tolist(),
+            "counts": dict(
+                enumerate(np.bincount(segment[mine], minlength=segments).tolist())
+            ),  # even if empty, for DDP
             "count": count,
         }
 

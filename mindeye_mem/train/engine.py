@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['start', 'train']
 
-# %% ../../nbs/48_train.engine.ipynb #b60fd780
+# %% ../../nbs/48_train.engine.ipynb #0acdad21
+import gc
 import math
 import signal
 import threading
@@ -43,7 +44,7 @@ def _signals(team: Team) -> Iterator[list[int]]:
                 stack.callback(signal.signal, number, signal.signal(number, catch))
         yield caught
 
-# %% ../../nbs/48_train.engine.ipynb #396648db
+# %% ../../nbs/48_train.engine.ipynb #c9ff6d0f
 class _Training:
     def __init__(self, task: Task, config: EngineConfig, run: Run) -> None:
         self.task, self.team, self.config, self.run = task, task.team, config, run
@@ -52,6 +53,7 @@ class _Training:
         if found := self.team.lead(self.checkpoints.latest):
             folder, position = found
             restore(self.stepper.updater.state(), folder / "state.safetensors")
+            self.stepper.updater.adopt_scale()
             self.step, self.score = position["step"], position["score"]
             self.sums = {
                 k: torch.tensor(v, dtype=torch.float64, device=self.team.device) for k, v in position["sums"].items()
@@ -86,7 +88,8 @@ class _Training:
                 and math.isfinite(result.score)
                 and (self.score is None or result.score >= self.score)
             ):
-                self.score, self.best = result.score, snapshot(self.task.model.state_dict(), self.team)
+                self.score, self.best = result.score, {}  # the old copy goes first, so that its memory is reused
+                self.best = snapshot(self.task.model.state_dict(), self.team)
         _training_mode(self.task)
         return result
 
@@ -168,7 +171,7 @@ def _loop(training: _Training, log: Log, caught: list[int]) -> None:
                     f"Stopped by a signal after step {training.step} of {plan.steps}, in {training.run.path}. {advice}"
                 )
 
-# %% ../../nbs/48_train.engine.ipynb #4b1946a0
+# %% ../../nbs/48_train.engine.ipynb #6b18cbfa
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
@@ -191,3 +194,5 @@ def train(task: Task, config: EngineConfig, run: Run) -> None:
         _loop(training, log, caught)
         task.team.lead(training.checkpoints.wait)
         training.finish()
+    del training
+    gc.collect()  # compiled and wrapped modules refer to themselves, and would keep the optimiser's memory

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reseed', 'seeded', 'Stepper']
 
-# %% ../../nbs/47_train.stepper.ipynb #49644080
+# %% ../../nbs/47_train.stepper.ipynb #88ff0b7d
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..errors import warn
+from ..errors import InputError, warn
 from ..settings import EngineConfig
 from .task import Plan, Step, Task
 from .team import sharded, spread
@@ -44,13 +44,28 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
     finally:
         backends.cuda.matmul.allow_tf32, backends.cudnn.benchmark = before
 
-# %% ../../nbs/47_train.stepper.ipynb #835ec78e
+# %% ../../nbs/47_train.stepper.ipynb #d384826c
+def _compiled(task: nn.Module) -> Any:
+    from torch._functorch import config as autograd
+
+    torch.compiler.reset()  # or the arms of a study would use up the limit on recompilations between them
+    return autograd.patch(backward_pass_autocast="off")(torch.compile(task, dynamic=False).__call__)  # type: ignore[attr-defined]
+
+# %% ../../nbs/47_train.stepper.ipynb #ee18525f
 class Stepper:
     "Runs the steps of a plan on a task."
 
     def __init__(self, task: Task, config: EngineConfig) -> None:
         self.task, self.config, self.plan = task, config, Plan(config, task.examples)
         self.device = task.team.device
+        smallest = len(self.plan.picks(self.plan.per_epoch - 1)) // config.grad_accum
+        if min(smallest, config.batch_size // config.grad_accum) <= task.team.size and any(
+            isinstance(m, nn.BatchNorm1d) for m in task.modules()
+        ):
+            raise InputError(
+                f"Batch normalisation needs two rows on each rank, and a batch here has {smallest} in all. "
+                "Change --batch_size."
+            )
         task.to(self.device)
         for module in task.model.modules():
             if isinstance(module, nn.Conv2d) and self.device.type == "cuda" and not sharded(task.team):
@@ -61,7 +76,7 @@ class Stepper:
         self.updater = Updater(task, config)
         worthwhile = self.device.type == "cuda" and self.plan.steps >= 2000 and not sharded(task.team)
         wanted = worthwhile if config.compile is None else config.compile
-        self.forward = torch.compile(self.eager, dynamic=False) if wanted else self.eager
+        self.forward = _compiled(self.eager) if wanted else self.eager
 
     def autocast(self) -> torch.autocast:
         "The context in which the network computes."

@@ -106,7 +106,7 @@ def leave_team() -> None:
     if dist.is_available() and dist.is_initialized():
         dist.destroy_process_group()
 
-# %% ../../nbs/40_train.team.ipynb #f703aeb4
+# %% ../../nbs/40_train.team.ipynb #fa4dd5e1
 def sharded(team: Team) -> bool:
     "Whether this job shards its model."
     return team.size > 1 and os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
@@ -121,7 +121,7 @@ def spread(task: torch.nn.Module, team: Team) -> torch.nn.Module:
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
     mesh = init_device_mesh(team.device.type, (team.size,))
-    large = [layer for layer in task.modules() if isinstance(layer, torch.nn.Linear) and layer.weight.numel() >= 2**18]
+    large = [layer for layer in task.modules() if type(layer) is torch.nn.Linear and layer.weight.numel() >= 2**18]
     for module in [*large, task]:
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
     register_fsdp_forward_method(task, "validate")
@@ -133,7 +133,7 @@ def whole(tensor: Any) -> Tensor:
     gathered: Tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
     return gathered
 
-# %% ../../nbs/40_train.team.ipynb #cfbb5451
+# %% ../../nbs/40_train.team.ipynb #a5ac5713
 @contextmanager
 def explained_failures() -> Iterator[None]:
     "Give advice when memory runs out or another rank dies."
@@ -141,14 +141,16 @@ def explained_failures() -> Iterator[None]:
         yield
     except (RuntimeError, MemoryError) as error:
         text = str(error).lower()
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in text:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+            s in text for s in ("allocate memory", "out of memory", "alloc_failed")
+        ):
             raise MindEyeError(
                 "Out of memory. Try a smaller --batch_size, --grad_accum 2, --gradient_checkpointing, a smaller "
                 "--preset, or sharding over several GPUs. Any checkpoints are intact."
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in text or "nccl" in text:
             raise MindEyeError(
-                "Lost contact with another rank, which was probably killed. The last checkpoint is intact: "
-                "run the command again with --resume_from_ckpt."
+                f"Lost contact with another rank, which may have been killed ({text.splitlines()[0][:200]}). "
+                "The last checkpoint is intact: run the command again with --resume_from_ckpt."
             ) from error
         raise

@@ -28,7 +28,10 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
         return types.get(name, torch.float32)
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
-# %% ../../nbs/42_train.updater.ipynb #c0af132f
+# %% ../../nbs/42_train.updater.ipynb #16fd4477
+_FIRST_SCALE = 2.0**14
+
+
 class Updater:
     "All that turns gradients into new weights."
 
@@ -51,7 +54,7 @@ class Updater:
                 "exp_avg_sq": torch.zeros_like(p),
             }
         self.average = {name: p.detach().clone() for name, p in self.parameters.items()} if config.ema else {}
-        self.scale = torch.full((), 2.0**14 if self.dtype == torch.float16 else 1.0, device=device)
+        self.scale = torch.full((), _FIRST_SCALE if self.dtype == torch.float16 else 1.0, device=device)
         self.clean_steps, self.broken = torch.zeros((), device=device), torch.zeros((), dtype=torch.bool, device=device)
 
     def backward(self, loss: Tensor) -> None:
@@ -77,6 +80,11 @@ class Updater:
         if self.average:
             decay = min(0.9999, (1 + step) / (10 + step))
             torch._foreach_lerp_(list(self.average.values()), list(self.parameters.values()), 1 - decay)
+
+    def adopt_scale(self) -> None:
+        "Make a restored loss scale fit this precision, since a job may be requeued onto another kind of card."
+        if self.dtype != torch.float16 or self.scale == 1:
+            self.scale.fill_(_FIRST_SCALE if self.dtype == torch.float16 else 1)
 
     def state(self) -> dict[str, Tensor]:
         "The live tensors that a checkpoint holds."
