@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live', 'Decoder', 'Ridge']
 
-# %% ../nbs/80_decoder.ipynb #2c8efeb6
+# %% ../nbs/80_decoder.ipynb #b3240dde
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +15,13 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 
 from . import evaluation
 from .data.splits import Split
 from .data.trials import Trials
 from .errors import InputError, listed
-from .eval.plots import render_pictures
+from .eval.plots import plot_pictures, render_pictures
 from .eval.report import embedded
 from .eval.retrieval import POOL
 from .eval.statistics import autocorrelation
@@ -29,7 +30,7 @@ from .fitted import Fitted
 from .fitting import fit_decoder
 from .models.memory import Filter
 from .models.ridge import RidgeNet, filter_weights
-from .run_report import report
+from .run_report import report, retrieved
 from .runs import Run
 from .saved import TrainedOnTrials
 from .settings import DecodeConfig
@@ -100,7 +101,7 @@ class Live:
             fitted.pictures(latent).numpy(),
         )
 
-# %% ../nbs/80_decoder.ipynb #bbf031c4
+# %% ../nbs/80_decoder.ipynb #5fdb0f79
 class Decoder(TrainedOnTrials):
     "Decodes pictures from trials and their history."
 
@@ -180,6 +181,12 @@ class Decoder(TrainedOnTrials):
         return autocorrelation(
             trials, self._fitted.scaler, self._fitted.config.num_past, self._fitted.config.history_scope
         )
+
+    def plot_retrievals(self, trials: Trials, ax: Axes | None = None) -> Axes:
+        "Draw a few trials' pictures above their top-5 retrievals."
+        ax = plot_pictures(retrieved(self._fitted, trials.labelled), ax)
+        ax.set_title("simulated data" * trials.recording.simulated, loc="right", fontsize=9)
+        return ax
 
     def sensitivity(self, trials: Trials, out: PathLike | None = None) -> Array:
         "How much the embedding depends on each voxel: not its activation. `out` may name a `.nii.gz` or `.npy` file."

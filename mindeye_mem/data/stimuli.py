@@ -21,7 +21,7 @@ from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading, warn
 from ..files import Array, PathLike, fingerprint, natural, read_json, stamp, write_json
 
-# %% ../../nbs/11_data.stimuli.ipynb #5a4eb37b
+# %% ../../nbs/11_data.stimuli.ipynb #bac1c1a9
 MAX_PIXELS = 80_000_000
 
 
@@ -37,7 +37,7 @@ def read_picture(path: Path) -> Array:
             return _unit_range(np.asarray(picture), str(path))[None].repeat(3, 0)
         if picture.mode.startswith("I"):
             values = np.asarray(picture)
-            return (values / _white(values, str(path))).astype(np.float32).clip(0, 1)[None].repeat(3, 0)
+            return np.asarray(values / _white(values, str(path)), np.float32).clip(0, 1)[None].repeat(3, 0)
         return _on_grey(np.asarray(picture.convert("RGBA"), np.float32).transpose(2, 0, 1) / 255)
 
 

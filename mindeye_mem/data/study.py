@@ -159,7 +159,7 @@ def _find_parts(config: DataConfig, subject: int, given: dict[str, Any]) -> dict
         )
     return parts | {"root": root}
 
-# %% ../../nbs/17_data.study.ipynb #2368df81
+# %% ../../nbs/17_data.study.ipynb #ddf323a4
 def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas` and `stimuli` as arrays and `events` as a DataFrame."
     parts = _find_parts(config, subject, given)
@@ -171,8 +171,8 @@ def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True,
     if isinstance(source, Path) and source.is_file():
         source = read_array(source, "stimuli", config.stimuli_key, config.trust)[0]
     if source is not None and not isinstance(source, Path):
-        indexed = events is not None and "stim_index" in events
-        source = as_pictures(np.asarray(source), {events["stim_index"].max() + 1} if indexed else counts, matlab)
+        expected = {events["stim_index"].max() + 1} if events is not None and "stim_index" in events else counts
+        source = as_pictures(np.asarray(source), expected, matlab)
         counts = counts or {len(source)}
     betas, grid = _load_betas(parts["betas"], config, counts, parts.get("mask"))
     events = pd.DataFrame(index=range(len(betas))) if events is None else _matched(events, betas.shape)

@@ -69,7 +69,7 @@ def _zero(layer: nn.Module) -> nn.Module:
         nn.init.zeros_(parameter)
     return layer
 
-# %% ../../nbs/36_models.flow.ipynb #a4bcf109
+# %% ../../nbs/36_models.flow.ipynb #6a2f2955
 class _Block(nn.Module):
     recompute = True
 
@@ -86,8 +86,7 @@ class _Block(nn.Module):
         angles = _angles(math.isqrt(x.shape[1]), self.head, x.device)
         query, key = (_rotate(F.rms_norm(part, [self.head]), angles).to(value.dtype) for part in (query, key))
         x = x + gate * self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
-        x = x + mlp_gate * self.mlp(_modulate(x, mlp_shift, mlp_scale))
-        return x
+        return torch.addcmul(x, mlp_gate, self.mlp(_modulate(x, mlp_shift, mlp_scale)))
 
 # %% ../../nbs/36_models.flow.ipynb #13505551
 class _Stack(nn.Module):

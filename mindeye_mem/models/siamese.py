@@ -25,7 +25,7 @@ def patch_order(positions: Array, size: int) -> Array:
     cut = -(-len(order) // size) // 2 * size
     return np.concatenate([half[patch_order(positions[half], size)] for half in (order[:cut], order[cut:])])
 
-# %% ../../nbs/35_models.siamese.ipynb #925da87d
+# %% ../../nbs/35_models.siamese.ipynb #df80c7f1
 class _Block(nn.Module):
     recompute = True
 
@@ -45,8 +45,7 @@ class _Block(nn.Module):
             x = x + self.cross(self.cross_norm(x), earlier, earlier, need_weights=False)[0]
         normed = self.norm(x)
         x = x + self.within(normed, normed, normed, need_weights=False)[0]
-        x = x + self.mlp(x)
-        return x
+        return torch.add(x, self.mlp(x))
 
 # %% ../../nbs/35_models.siamese.ipynb #688cae87
 class Siamese(nn.Module):

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Targets', 'DecodeTask']
 
-# %% ../../nbs/60_tasks.decode.ipynb #13be1162
+# %% ../../nbs/60_tasks.decode.ipynb #b16954e3
 import weakref
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -127,10 +128,10 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/60_tasks.decode.ipynb #d6cefbae
+# %% ../../nbs/60_tasks.decode.ipynb #451cdd57
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
-        self.task: DecodeTask = weakref.proxy(task)  # a cycle would keep a finished model on the GPU
+        self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
         self.valid, self.team, self.targets = valid, task.team, task.targets
 
     @cached_property

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['reseed', 'seeded', 'Stepper']
 
-# %% ../../nbs/47_train.stepper.ipynb #88ff0b7d
+# %% ../../nbs/47_train.stepper.ipynb #e7a89c0a
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError, warn
 from ..settings import EngineConfig
-from .task import Plan, Step, Task
+from .task import Batch, Plan, Step, Task
 from .team import sharded, spread
 from .updater import Updater
 
@@ -44,12 +45,16 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
     finally:
         backends.cuda.matmul.allow_tf32, backends.cudnn.benchmark = before
 
-# %% ../../nbs/47_train.stepper.ipynb #d384826c
+# %% ../../nbs/47_train.stepper.ipynb #0004d2c9
 def _compiled(task: nn.Module) -> Any:
-    from torch._functorch import config as autograd
-
     torch.compiler.reset()  # or the arms of a study would use up the limit on recompilations between them
-    return autograd.patch(backward_pass_autocast="off")(torch.compile(task, dynamic=False).__call__)  # type: ignore[attr-defined]
+    compiled: Any = torch.compile(task, dynamic=False)
+
+    def forward(batch: Batch) -> Any:
+        with import_module("torch._functorch.config").patch(backward_pass_autocast="off"):  # as in eager mode
+            return compiled(batch)
+
+    return forward
 
 # %% ../../nbs/47_train.stepper.ipynb #ee18525f
 class Stepper:
