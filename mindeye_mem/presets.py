@@ -75,7 +75,7 @@ _PRETRAINERS: dict[str, dict[str, Any]] = {
     "compact": _SIAMESE | {"max_lr": 6e-4, "num_epochs": 100, "ckpt_minutes": 15},
 }
 
-# %% ../nbs/04_presets.ipynb #17660370
+# %% ../nbs/04_presets.ipynb #82294f18
 _SHARP = _BY_TIME | {"num_epochs": 1, "clip_grad_norm": 1, "valid_interval": 5, "n_samples_save": 8}
 _LAPTOP = _SHARP | {"feature_net": "resnet18.a1_in1k", "feature_size": 96, "warmup_steps": 100, "batch_size": 32}
 _FLOW = {
@@ -126,7 +126,7 @@ _GENERATORS: dict[str, dict[str, Any]] = {
     },
 }
 _CORRECTORS: dict[str, dict[str, Any]] = {
-    "tiny": _LAPTOP | {"weight_decay": 0.05, "width": 16, "max_lr": 3e-3, "min_steps": 1000, "feature_size": 32},
+    "tiny": _LAPTOP | {"weight_decay": 0.05, "width": 16, "max_lr": 3e-3, "min_steps": 450},
     "small": _LAPTOP | {"weight_decay": 0.05, "width": 64, "max_lr": 1e-3, "min_steps": 5000},
     "compact": _SHARP | {"weight_decay": 0.05, "max_lr": 4e-4, "min_steps": 30_000, "ckpt_minutes": 30},
 }

@@ -16,7 +16,7 @@ from ..data.encoders import LOADING_ADVICE, frozen, normalise
 from ..errors import progress, reading
 from .images import resize
 
-# %% ../../nbs/53_eval.realism.ipynb #5426ab09
+# %% ../../nbs/53_eval.realism.ipynb #88bf9c84
 class Features(NamedTuple):
     "What a network makes of some pictures. `spatial` is seven channels of its map at a sixteenth of the size."
 
@@ -41,16 +41,14 @@ class FeatureNet:
         self.size, self.device = size or self.net.pretrained_cfg["input_size"][-1], device
         self.label = f"{Path(name).name} at {self.size} px"
 
-    def maps(self, pictures: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+    def maps(self, pictures: Tensor, size: int) -> tuple[Tensor, dict[int, Tensor]]:
         "The last map, and each stage's by its reduction. Gradients pass through to the pictures."
         maps, setup = dict[int, Tensor](), self.net.pretrained_cfg
         hooks = [
             stage.register_forward_hook(lambda _, __, output, key=key: maps.update({key: output}))
             for key, stage in self.stages.items()
         ]
-        last = self.net.forward_features(
-            normalise(resize(pictures.to(self.device), self.size), setup["mean"], setup["std"])
-        )
+        last = self.net.forward_features(normalise(resize(pictures.to(self.device), size), setup["mean"], setup["std"]))
         for hook in hooks:
             hook.remove()
         return last, maps
@@ -59,14 +57,15 @@ class FeatureNet:
     def __call__(self, pictures: Tensor) -> Features:
         rows = []
         for part in progress(pictures.split(64), "Features"):
-            last, maps = self.maps(part)
+            last, maps = self.maps(part, self.size)
             rows.append([last.mean((2, 3)), maps[16][:, :7].flatten(1), self.net.forward_head(last)])
         return Features(*(torch.cat(column).cpu().double() for column in zip(*rows)))
 
     def distance(self, a: Tensor, b: Tensor) -> Tensor:
         "A perceptual distance for each pair: LPIPS without its learned weights, over the first three stages."
+        size = max(a.shape[-1], self.size // 3)  # enlarging further would add cost and no detail
         first, second = (
-            [torch.nn.functional.normalize(m, dim=1, eps=1e-3) for m in list(self.maps(x)[1].values())[:3]]
+            [torch.nn.functional.normalize(m, dim=1, eps=1e-3) for m in list(self.maps(x, size)[1].values())[:3]]
             for x in (a, b)
         )
         return torch.stack([(x - y).square().sum(1).mean((1, 2)) for x, y in zip(first, second)]).mean(0)
