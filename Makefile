@@ -19,6 +19,7 @@ test: lint
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/python tools/check_export.py
+	$(BIN)/python tools/check_manual.py
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check --isolated --select F mindeye_mem

@@ -37,9 +37,9 @@ class _Parser(argparse.ArgumentParser):
 def _flag(field: Any) -> dict[str, Any]:
     kind, many = field.annotation, get_origin(field.annotation) is list
     default = " ".join(map(str, field.default)) if many else field.default
-    text = field.description + (
-        f" [{default}]" if default not in ("", None) and "default:" not in field.description else ""
-    )
+    text = field.description
+    if default not in ("", None) and "default:" not in text:
+        text += f" [{default}]"
     if bool in (kind, *get_args(kind)):
         return {"action": argparse.BooleanOptionalAction, "help": text}
     item = get_args(kind)[0] if many else kind

@@ -19,12 +19,13 @@ from .config import read_toml
 from .data.nsd import is_nsd
 from .data.read import describe, read_as
 from .data.simulate import simulate
-from .data.splits import split, split_as
+from .data.splits import Split, split, split_as
 from .data.trials import Trials
 from .data.write import check_new, new_folder, write_nsd, write_study
 from .decoder import Decoder
+from .devices import default_device
 from .errors import InputError, listed, warn
-from .eval.images import DISTANCES, TWO_WAY, metric_network
+from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
 from .eval.report import figure_sections
 from .eval.scores import chosen_metrics, score_pictures
 from .files import cache_folder, read_json
@@ -38,7 +39,7 @@ from .run_report import curves, report
 from .runs import Run, check_name, open_run
 from .settings import DataConfig, DecodeConfig, ImportConfig, PretrainConfig, SamplingConfig
 from .sharpening import fit_corrector, fit_generator
-from .train.team import default_device, join_team
+from .train.team import join_team
 
 # %% ../nbs/88_commands.ipynb #0de5c58b
 def _with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any]:
@@ -55,13 +56,18 @@ def _with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any
 
 
 def _usual_preset(given: dict[str, Any]) -> str:
-    return (
-        "tiny"
-        if given.get("demo")
-        else "compact"
-        if is_nsd(Path(str(given.get("data_path", "."))).expanduser())
-        else "small"
-    )
+    if given.get("demo"):
+        return "tiny"
+    return "compact" if is_nsd(Path(str(given.get("data_path", "."))).expanduser()) else "small"
+
+
+def _configured(kind: Any, flags: dict[str, Any]) -> Any:
+    given = _with_file(flags)
+    return anchored(resolve(kind, given, _usual_preset(given)))
+
+
+def _parts(config: DataConfig, need_pictures: bool = True) -> Split:
+    return split_as(read_as(DataConfig.part_of(config), need_pictures), config)
 
 
 def _only(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
@@ -73,23 +79,17 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     figures = pd.DataFrame(saved["figures"])
     for section in figure_sections(figures[~figures["scored"].str.contains("window")] if brief else figures):
         print(f"\n{section}")
-    print(
-        f"\n{saved.get('verdict', '')}\nSaved in {folder}: "
-        f"{listed(sorted(p.name for p in folder.glob('*') if p.suffix in _SHOWN))}"
-    )
-
-
-_SHOWN = (".html", ".png", ".csv")
+    written = sorted(path.name for path in folder.glob("*") if path.suffix in (".html", ".png", ".csv"))
+    print(f"\n{saved.get('verdict', '')}\nSaved in {folder}: {listed(written)}")
 
 # %% ../nbs/88_commands.ipynb #96d8476e
 def _train(flags: dict[str, Any]) -> None:
-    given, team = _with_file(flags), join_team()
-    config = anchored(resolve(DecodeConfig, given, _usual_preset(given)))
+    config, team = _configured(DecodeConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    parts = split_as(read_as(DataConfig.part_of(config)), config)
+    parts = _parts(config)
     run = fit_decoder(config, parts)
     if team.rank == 0 and len(held_out := parts.test.labelled or parts.valid.labelled):
-        report(Fitted(run), held_out, run.path, ["pixcorr", "psnr"])
+        report(Fitted(run), held_out, run.path, QUICK_METRICS)
         _print_results(run.path, brief=True)
     elif team.rank == 0:
         curves(run, ["loss"], run.path)
@@ -97,9 +97,9 @@ def _train(flags: dict[str, Any]) -> None:
 
 
 def _prepare(flags: dict[str, Any]) -> None:
-    metrics, given = flags.pop("metrics", False), _with_file(flags)
-    config = anchored(resolve(DecodeConfig, given, _usual_preset(given)))
-    parts = split_as(read_as(DataConfig.part_of(config)), config)
+    metrics = flags.pop("metrics", False)
+    config = _configured(DecodeConfig, flags)
+    parts = _parts(config)
     fill_cache(config, parts, *frozen_networks(config, parts.train), default_device())
     for name in (*TWO_WAY, *DISTANCES) if metrics else ():
         try:
@@ -110,10 +110,9 @@ def _prepare(flags: dict[str, Any]) -> None:
 
 
 def _pretrain(flags: dict[str, Any]) -> None:
-    given, team = _with_file(flags), join_team()
-    config = anchored(resolve(PretrainConfig, given, _usual_preset(given)))
+    config, team = _configured(PretrainConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    run = fit_pretrainer(config, split_as(read_as(DataConfig.part_of(config), need_pictures=False), config))
+    run = fit_pretrainer(config, _parts(config, need_pictures=False))
     if team.rank == 0:
         if (run.path / "metrics.json").exists():
             _print_results(run.path)
@@ -136,14 +135,11 @@ def _compare(flags: dict[str, Any]) -> None:
         parts = split(simulate("strong", image_size=16))
         given = {"seeds": 2, "model_name": "memory-demo"} | given | {"demo": False}
     else:
-        data = DataConfig.of(_only(DataConfig, given))
-        parts = split_as(read_as(data), data)
-    study = run_study(parts, given, preset)
-    print(
-        f"{study}\n\nSaved in {study.path}: report.html"
-        if study
-        else "Other jobs are left. The last to finish writes the report."
-    )
+        parts = _parts(DataConfig.of(_only(DataConfig, given)))
+    if study := run_study(parts, given, preset):
+        print(f"{study}\n\nSaved in {study.path}: report.html")
+    else:
+        print("Other jobs are left. The last to finish writes the report.")
 
 # %% ../nbs/88_commands.ipynb #a05ad4b2
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
@@ -181,9 +177,8 @@ def _eval(flags: dict[str, Any]) -> None:
         return _print_results(folder)
     model, trials = _opened(flags, "decoder", "generator", "corrector")
     options = _only(SamplingConfig, flags) | ({"pool": flags["pool"]} if "pool" in flags else {})
-    if misplaced := flags.keys() & (
-        {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity"}
-    ):
+    foreign = {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity"}
+    if misplaced := flags.keys() & foreign:
         raise InputError(f"--{min(misplaced)} does not apply to a {type(model).__name__.lower()}'s run.")
     if "sensitivity" in flags:
         model.sensitivity(trials, flags["sensitivity"])

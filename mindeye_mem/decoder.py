@@ -21,16 +21,16 @@ from . import evaluation
 from .data.splits import Split
 from .data.trials import Trials
 from .errors import InputError, listed
+from .eval.images import QUICK_METRICS
 from .eval.plots import plot_pictures, render_pictures
 from .eval.report import embedded
 from .eval.retrieval import POOL
-from .eval.statistics import autocorrelation
 from .files import Array, PathLike, atomic
 from .fitted import Fitted
 from .fitting import fit_decoder
 from .models.memory import Filter
 from .models.ridge import RidgeNet, filter_weights
-from .run_report import report, retrieved
+from .run_report import example_rows, report
 from .runs import Run
 from .saved import TrainedOnTrials
 from .settings import DecodeConfig
@@ -52,15 +52,12 @@ class Prediction:
             np.savez(file, subject=self.subject, trial=self.trial, embedding=self.embedding, image=self.image)
 
     def __repr__(self) -> str:
-        return (
-            f"Prediction: {len(self.trial)} trials, embedding {self.embedding.shape[1:]}, image {self.image.shape[1:]}"
-        )
+        shapes = f"embedding {self.embedding.shape[1:]}, image {self.image.shape[1:]}"
+        return f"Prediction: {len(self.trial)} trials, {shapes}"
 
     def _repr_html_(self) -> str:
-        picture = render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated)
-        return (
-            f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{embedded(picture)}">'
-        )
+        source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
+        return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
 # %% ../nbs/80_decoder.ipynb #5e2ea2d2
 class Live:
@@ -70,7 +67,7 @@ class Live:
         if fitted.config.control != "none":
             raise InputError(f"This decoder is the control {fitted.config.control!r}, which cannot run live.")
         self._fitted, self._subject, self._count = fitted, subject, 0
-        self._past: deque[torch.Tensor] = deque(maxlen=fitted.config.num_past * (fitted.config.memory != "none"))
+        self._past: deque[torch.Tensor] = deque(maxlen=fitted.config.slots)
         self._stretch: tuple[object, object] | None = None
 
     def reset(self) -> None:
@@ -80,26 +77,21 @@ class Live:
     @torch.no_grad()
     def __call__(self, betas: Array, session: object = None, run: object = None) -> Prediction:
         "Decode one trial. History ends where `session` changes, or `run` if the decoder's history is within runs."
-        fitted, betas = self._fitted, np.asarray(betas, np.float32).reshape(1, -1)
+        fitted = self._fitted
+        betas = np.asarray(betas, np.float32).reshape(1, -1)
         fitted.scaler.check(self._subject, betas.shape[1])
         current = torch.from_numpy(fitted.scaler(betas, self._subject)).to(fitted.device)
         if (stretch := (session, run if fitted.config.history_scope == "run" else None)) != self._stretch:
             self.reset()
-        slots = self._past.maxlen or 0
+        slots = fitted.config.slots
         past = torch.cat([*self._past, current.new_zeros(slots - len(self._past), current.shape[1])])
-        mask, subject = (
-            torch.arange(slots) < len(self._past),
-            torch.tensor([fitted.scaler.subjects.index(self._subject)]),
-        )
+        mask = torch.arange(slots) < len(self._past)
+        subject = torch.tensor([fitted.scaler.subjects.index(self._subject)])
         tokens, latent = fitted.net(current, past[None], mask[None].to(fitted.device), subject.to(fitted.device))
         self._past.appendleft(current)
         self._stretch, self._count = stretch, self._count + 1
-        return Prediction(
-            np.array([self._subject]),
-            np.array([self._count - 1]),
-            tokens.cpu().numpy(),
-            fitted.pictures(latent).numpy(),
-        )
+        place = np.array([self._subject]), np.array([self._count - 1])
+        return Prediction(*place, tokens.cpu().numpy(), fitted.pictures(latent).numpy())
 
 # %% ../nbs/80_decoder.ipynb #5fdb0f79
 class Decoder(TrainedOnTrials):
@@ -121,13 +113,10 @@ class Decoder(TrainedOnTrials):
         "Decode each trial with its own past. It needs no stimuli."
         tokens, latents = self._fitted.outputs(self._fitted.windows(trials))
         subject, trial = trials.table[["subject", "trial"]].to_numpy().T
-        return Prediction(
-            subject, trial, tokens.numpy(), self._fitted.pictures(latents).numpy(), trials.recording.simulated
-        )
+        pictures = self._fitted.pictures(latents)
+        return Prediction(subject, trial, tokens.numpy(), pictures.numpy(), trials.recording.simulated)
 
-    def evaluate(
-        self, trials: Trials, metrics: Sequence[str] | str = ("pixcorr", "psnr"), pool: int = POOL
-    ) -> pd.DataFrame:
+    def evaluate(self, trials: Trials, metrics: Sequence[str] | str = QUICK_METRICS, pool: int = POOL) -> pd.DataFrame:
         "Retrieval and the image `metrics` (or `all`), with intervals and chance levels."
         return evaluation.evaluate(self._fitted, trials, metrics, pool).figures
 
@@ -135,13 +124,12 @@ class Decoder(TrainedOnTrials):
         self,
         trials: Trials,
         out: PathLike | None = None,
-        metrics: Sequence[str] | str = ("pixcorr", "psnr"),
+        metrics: Sequence[str] | str = QUICK_METRICS,
         pool: int = POOL,
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
-        report(
-            self._fitted, trials, folder := Path(out or self._fitted.report_folder(trials, self.path)), metrics, pool
-        )
+        folder = Path(out or self._fitted.report_folder(trials, self.path))
+        report(self._fitted, trials, folder, metrics, pool)
         return folder / "report.html"
 
     def split(self, trials: Trials | None = None) -> Split:
@@ -157,9 +145,8 @@ class Decoder(TrainedOnTrials):
 
     def lag_effects(self, trials: Trials) -> pd.DataFrame:
         "The change in top-1 when each lag is masked at test."
-        return evaluation.lag_table(
-            evaluation.top1_hits(self._fitted, trials.labelled, lags=True)[None], trials.labelled.images
-        )
+        trials = evaluation.scorable(self._fitted, trials)
+        return evaluation.lag_table(evaluation.top1_hits(self._fitted, trials, lags=True)[None], trials.images)
 
     def lag_weights(self) -> pd.Series:
         "What a `filter` memory subtracts of each earlier trial, when all are visible."
@@ -169,22 +156,20 @@ class Decoder(TrainedOnTrials):
                 f"Only the memory `filter` has weights for each lag, not `{config.memory}`. Use `lag_effects`."
             )
         mask = torch.ones(1, config.num_past, dtype=torch.bool, device=self._fitted.device)
-        weights = (
-            filter_weights(net.autocorrelation, mask)
-            if isinstance(net, RidgeNet)
-            else cast(Filter, net.memory).weights(mask)
-        )
+        if isinstance(net, RidgeNet):
+            weights = filter_weights(net.autocorrelation, mask)
+        else:
+            weights = cast(Filter, net.memory).weights(mask)
         return pd.Series(weights[0].cpu().numpy(), pd.RangeIndex(1, config.num_past + 1, name="lag"), name="weight")
 
     def autocorrelation(self, trials: Trials) -> Array:
         "The autocorrelation of the trials' betas, from lag 0."
-        return autocorrelation(
-            trials, self._fitted.scaler, self._fitted.config.num_past, self._fitted.config.history_scope
-        )
+        return self._fitted.autocorrelation(trials)
 
     def plot_retrievals(self, trials: Trials, ax: Axes | None = None) -> Axes:
         "Draw a few trials' pictures above their top-5 retrievals."
-        ax = plot_pictures(retrieved(self._fitted, trials.labelled), ax)
+        _, ranked = example_rows(self._fitted, evaluation.scorable(self._fitted, trials))
+        ax = plot_pictures(ranked, ax)
         ax.set_title("simulated data" * trials.recording.simulated, loc="right", fontsize=9)
         return ax
 

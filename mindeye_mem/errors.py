@@ -6,6 +6,7 @@
 __all__ = ['MindEyeError', 'InputError', 'Stopped', 'reading', 'note', 'warn', 'progress', 'quiet', 'listed', 'size_text']
 
 # %% ../nbs/00_errors.ipynb #c90a1ab2
+import io
 import logging
 import os
 import sys
@@ -54,6 +55,13 @@ class _Stderr(logging.Handler):
             tqdm.write(record.getMessage(), file=sys.stderr)
 
 
+class _Lines(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+        return len(text)
+
+
 _log = logging.getLogger("mindeye_mem")
 _log.handlers, _log.propagate = [_Stderr()], False
 _log.setLevel(_log.level or logging.INFO)
@@ -70,10 +78,17 @@ def warn(message: str) -> None:
 
 
 def progress(items: Iterable[Any] | None, label: str, **options: Any) -> Any:
-    "A tqdm bar that stays hidden for quick jobs, and redraws once a minute in a log file."
+    "A tqdm bar that stays hidden for quick jobs, and becomes a line a minute in a log file."
     hidden = os.environ.get("RANK", "0") != "0" or not _log.isEnabledFor(logging.INFO)
-    pause = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60
-    return tqdm(items, desc=label, disable=hidden, delay=1, mininterval=pause, leave=False, **options)
+    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        lines = {
+            "mininterval": 60,
+            "maxinterval": 60,
+            "position": 0,
+            "bar_format": "{desc}: {percentage:3.0f}% {r_bar}",
+        }
+        options = lines | {"file": _Lines()} | options
+    return tqdm(items, desc=label, disable=hidden, delay=1, leave=False, **options)
 
 # %% ../nbs/00_errors.ipynb #f41feae3
 @contextmanager

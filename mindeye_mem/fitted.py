@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -20,11 +21,13 @@ from .data.arrays import blocks, check_size
 from .data.encoders import Codec, Encoder, frozen, load_codec, load_encoder
 from .data.nsd import BETAS_FILES
 from .data.read import read_as
-from .data.splits import Split, recognise, views
+from .data.splits import Split, recognise, scored_digest, views
 from .data.targets import Table, cached
-from .data.trials import Trials, check_trials
+from .data.trials import Recording, Trials, check_trials
 from .data.windows import Windows, load_scaler
+from .devices import default_device
 from .errors import InputError, note, progress, reading
+from .eval.statistics import autocorrelation
 from .files import Array, cache_folder, fingerprint
 from .models.blocks import Shapes
 from .models.mindeye import MindEye
@@ -33,7 +36,6 @@ from .models.siamese import Pretrained, Siamese
 from .runs import Run
 from .settings import DataConfig, DecodeConfig, SiameseConfig
 from .train.checkpoint import read_weights
-from .train.team import default_device
 
 # %% ../nbs/70_fitted.ipynb #f4625d15
 def build_network(config: DecodeConfig, facts: Mapping[str, Any]) -> MindEye | RidgeNet:
@@ -72,13 +74,17 @@ class Fitted:
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
     def __init__(self, run: Run, **settings: Any) -> None:
-        self.run, self.config, self.device = run, DecodeConfig.of(run.settings | settings), default_device()
-        self.scaler, self.cache = load_scaler(run.path / "scaler.safetensors"), cache_folder(self.config.cache_dir)
+        self.run = run
+        self.config = DecodeConfig.of(run.settings | settings)
+        self.device = default_device()
+        self.scaler = load_scaler(run.path / "scaler.safetensors")
+        self.cache = cache_folder(self.config.cache_dir)
         with torch.device("meta"):
             net = build_network(self.config, run.facts)
         self.net: MindEye | RidgeNet = loaded(net, run.weights, self.device)
+        self._past_splits: WeakKeyDictionary[Recording, Array] = WeakKeyDictionary()
 
-    def _unchanged(self, role: str, net: Encoder) -> None:
+    def _check_network(self, role: str, net: Encoder) -> None:
         if self.run.facts.get(role, net.key) != net.key:
             raise InputError(
                 f"The {role} {getattr(self.config, role)!r} is not the one that {self.run.path} was trained with. "
@@ -88,17 +94,15 @@ class Fitted:
     @cached_property
     def encoder(self) -> Encoder:
         "The image encoder."
-        self._unchanged(
-            "image_encoder", encoder := load_encoder(self.config.image_encoder, self.run.facts["image_size"])
-        )
+        encoder = load_encoder(self.config.image_encoder, self.run.facts["image_size"])
+        self._check_network("image_encoder", encoder)
         return encoder
 
     @cached_property
     def codec(self) -> Codec:
         "The VAE, or its stand-in."
-        self._unchanged(
-            "vae", codec := load_codec(self.config.vae, self.run.facts["image_size"], "imported" in self.run.facts)
-        )
+        codec = load_codec(self.config.vae, self.run.facts["image_size"], legacy="imported" in self.run.facts)
+        self._check_network("vae", codec)
         return codec
 
     def targets(self, trials: Trials) -> Table:
@@ -110,9 +114,11 @@ class Fitted:
             )
         return cached(self.encoder, trials.stimuli, trials.images, self.cache, self.device)
 
-    def windows(self, trials: Trials) -> Windows:
-        "The network's inputs for `trials`."
+    def check(self, trials: Trials) -> None:
+        "Refuse trials that this decoder cannot read, or an empty selection."
         check_trials(trials)
+        for subject in np.unique(trials.table["subject"]).tolist():
+            self.scaler.check(subject, trials.recording.voxels[subject])
         for subject, grid in trials.recording.grids.items():
             if self.run.facts.get("masks", {}).get(str(subject)) not in (None, fingerprint(grid.mask)):
                 raise InputError(
@@ -122,7 +128,16 @@ class Fitted:
             raise InputError(
                 f"There are no trials in the {trials.name} split of these data. Choose another, such as --split all."
             )
+
+    def windows(self, trials: Trials) -> Windows:
+        "The network's inputs for `trials`."
+        self.check(trials)
         return Windows(trials, self.scaler, self.config, self.device)
+
+    def autocorrelation(self, trials: Trials) -> Array:
+        "The autocorrelation of the trials' betas, from lag 0 to the end of this decoder's window."
+        self.check(trials)
+        return autocorrelation(trials, self.scaler, self.config.num_past, self.config.history_scope)
 
     @torch.no_grad()
     def outputs(self, windows: Windows, keep: Array | bool = True) -> tuple[Tensor, Tensor]:
@@ -147,12 +162,16 @@ class Fitted:
     def past_split(self, trials: Trials) -> Array:
         "For each row of the timeline, the split that it had in this run, or an empty name if it is new."
         check_trials(trials)
-        saved = self.run.path / "split.tsv"
-        return recognise(saved, trials) if saved.exists() else np.full(len(trials.recording.timeline), "", object)
+        saved, recording = self.run.path / "split.tsv", trials.recording
+        if recording not in self._past_splits:
+            unknown = np.full(len(recording.timeline), "", object)
+            self._past_splits[recording] = recognise(saved, trials) if saved.exists() else unknown
+        return self._past_splits[recording]
 
     def split(self, trials: Trials) -> Split:
         "The run's own split for the trials that it knows, and the split that the data give for the others."
-        names, given = self.past_split(trials), trials.recording.timeline["split"].to_numpy()
+        names = self.past_split(trials)
+        given = trials.recording.timeline["split"].to_numpy()
         if trials.recording.test_set != self.run.facts.get("test_set"):  # NSD's other test set was asked for
             names = np.where(names == "test", "", names)
         names = np.where(names == "", given, names)[trials.rows]
@@ -160,7 +179,8 @@ class Fitted:
 
     def report_folder(self, trials: Trials, run: Path) -> Path:
         "Where a report goes by default: into `run` for the run's own test trials, else into a new folder within it."
-        own = fingerprint(np.sort(trials.recording.digests[trials.labelled.rows]))
+        self.check(trials)
+        own = scored_digest(trials)
         others = (run / f"eval-{number}" for number in itertools.count(1))
         return run if own == self.run.facts.get("test", own) else next(path for path in others if not path.exists())
 

@@ -15,16 +15,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from .data.arrays import blocks
+from .data.arrays import blocks, thinned
 from .data.encoders import Codec, Encoder, load_codec, load_encoder
-from .data.splits import Split, design_digest, recognise, write_split
+from .data.splits import Split, design_digest, learned_from, scored_digest, write_split
 from .data.targets import Table, cached, uncached_bytes
 from .data.trials import Trials
 from .data.windows import Scaler, Windows, fit_scaler, load_scaler
 from .data.write import write_study
 from .errors import InputError, warn
 from .eval.statistics import autocorrelation
-from .files import Array, atomic, cache_folder, fingerprint, write_text
+from .files import Array, cache_folder, fingerprint, write_array, write_text
 from .fitted import build_network
 from .models.blocks import Shapes
 from .models.mindeye import MindEye
@@ -50,7 +50,7 @@ def data_facts(parts: Split) -> dict[str, Any]:
         "masks": {str(subject): fingerprint(grid.mask) for subject, grid in recording.grids.items()},
         "design": design_digest(parts.train),
         "split": fingerprint(parts.train.rows, parts.valid.rows),
-        "test": fingerprint(np.sort(recording.digests[parts.test.labelled.rows])),
+        "test": scored_digest(parts.test),
         "test_set": recording.test_set,
         "training_trials": len(parts.train),
         "simulated": recording.simulated,
@@ -74,18 +74,16 @@ def store_data(run: Run, config: DataConfig, parts: Split, scaler: Scaler) -> No
 def pretrained_parts(config: DecodeConfig, parts: Split) -> tuple[Scaler, dict[str, Any]]:
     "The scaler and the sizes of the pretrained network, which must not have seen the test trials."
     run = open_run(config.pretrained, "pretraining")
-    seen = recognise(run.path / "split.tsv", parts.train) == "train"
-    if count := seen[parts.test.rows].sum():
+    if count := learned_from(run.path, parts.test):
         raise InputError(
             f"{run.path} was pretrained on {count} of these test trials. "
             f"Pretrain again on this split, or train with --split_file {run.path / 'split.tsv'}."
         )
-    if count := seen[parts.valid.rows].sum():
+    if count := learned_from(run.path, parts.valid):
         warn(f"{run.path} was pretrained on {count} of the validation trials, so validation may flatter it.")
     settings = SiameseConfig.part_of(PretrainConfig.of(run.settings)).model_dump()
-    return load_scaler(run.path / "scaler.safetensors"), {
-        "siamese": {"settings": settings, "voxels": run.facts["voxels"]}
-    }
+    facts = {"siamese": {"settings": settings, "voxels": run.facts["voxels"]}}
+    return load_scaler(run.path / "scaler.safetensors"), facts
 
 # %% ../nbs/71_fitting.ipynb #0c8ae8b0
 def frozen_networks(config: DecodeConfig, train: Trials) -> tuple[Encoder, Codec]:
@@ -117,7 +115,7 @@ def plan_memory(
     config: DecodeConfig, facts: dict[str, Any], net: nn.Module, team: Team, data: int, growth: int = 0
 ) -> int:
     "Announce what training needs, with `data` bytes and the cache's `growth`, and return the room for the data."
-    shapes, slots = Shapes(**facts["shapes"]), config.num_past * (config.memory != "none")
+    shapes, slots = Shapes(**facts["shapes"]), config.slots
     with torch.device("meta"):
         window = (
             torch.empty(2, shapes.voxels),
@@ -126,9 +124,8 @@ def plan_memory(
         )
         per_row = activations(build_network(config, facts), *window, torch.empty(2, dtype=torch.long))
     per_row += 4 * slots * shapes.voxels + 8 * math.prod(shapes.tokens)  # the batch itself, and the loss
-    return announce(
-        estimate(net, config, team, per_row), config, team.device, data, cache_folder(config.cache_dir), growth
-    )
+    budget = estimate(net, config, team, per_row)
+    return announce(budget, config, team.device, data, cache_folder(config.cache_dir), growth)
 
 
 def place(windows: list[Windows], targets: Targets, config: EngineConfig, room: int) -> Targets:
@@ -144,11 +141,10 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, room: 
     for view in windows:
         view.betas = moved(view.betas, torch.float16 if half else None)
     latents, tokens = moved(targets.latents), moved(targets.tokens)
-    return Targets(
-        tokens, latents, targets.encoder, targets.codec, moved(targets.pictures) if targets.pictures else None
-    )
+    pictures = moved(targets.pictures) if targets.pictures else None
+    return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
 
-# %% ../nbs/71_fitting.ipynb #36b30580
+# %% ../nbs/71_fitting.ipynb #253106f6
 def _strangers(config: DecodeConfig, scaler: Scaler) -> list[str]:
     "Name parts of the input layers that must not be copied, since that subject's number meant other voxels."
     if not (config.init_from and (path := Path(config.init_from, "scaler.safetensors")).exists()):
@@ -167,7 +163,8 @@ def _initial_network(
     with seeded(team.device, config.seed):
         net = build_network(config, facts)
     if config.pretrained:
-        siamese, saved = net.get_submodule("memory.siamese"), read_weights(open_run(config.pretrained).weights)
+        siamese = net.get_submodule("memory.siamese")
+        saved = read_weights(open_run(config.pretrained).weights)
         siamese.load_state_dict(
             {"order": saved["order"]} if config.pretrained_mode == "scratch" else saved, strict=False
         )
@@ -178,33 +175,32 @@ def _initial_network(
 def _centre(net: MindEye, latents: Table, images: Array) -> None:
     parts = list(blocks(images, latents.values[0].numel()))
     mean = torch.stack([latents[part].double().sum(0) for part in parts]).sum(0) / len(images)
-    variance = torch.stack([(latents[part] - mean).square().sum() for part in parts]).sum() / (
-        len(images) * mean.numel()
-    )
-    net.centre(mean, variance.sqrt())
+    squares = torch.stack([(latents[part] - mean).square().sum() for part in parts]).sum()
+    net.centre(mean, (squares / (len(images) * mean.numel())).sqrt())
 
 
 def _store_mean_picture(run: Run, train: Trials, size: int) -> None:
-    images = np.unique(train.images)
-    with atomic(run.path / "mean_picture.npy") as partial:
-        np.save(partial, train.stimuli.load(images[:: -(-len(images) // 500)], size).mean(0).numpy())
+    pictures = train.stimuli.load(thinned(np.unique(train.images), 500), size)
+    write_array(run.path / "mean_picture.npy", pictures.mean(0).numpy())
 
-# %% ../nbs/71_fitting.ipynb #a7e43fbe
+# %% ../nbs/71_fitting.ipynb #32864fbf
 def fit_decoder(config: DecodeConfig, parts: Split) -> Run:
     "Train a decoder, or finish training one, in the folder that `config` names."
     team, labelled = join_team(), [view.labelled for view in parts]
     encoder, codec = frozen_networks(config, parts.train)
     scaler, facts = pretrained_parts(config, parts) if config.pretrained else (fit_scaler(parts.train), {})
-    images, cache = np.unique(np.concatenate([view.images for view in labelled[:2]])), cache_folder(config.cache_dir)
+    images = np.unique(np.concatenate([view.images for view in labelled[:2]]))
+    cache = cache_folder(config.cache_dir)
     facts |= data_facts(parts) | {"image_encoder": encoder.key, "vae": codec.key, "image_size": codec.size}
     facts["shapes"] = asdict(Shapes(scaler.subjects, scaler.width, encoder.shape, codec.shape))
     facts["stimuli"] = fingerprint(parts.train.stimuli.digests(images, cache))
+    if count := learned_from(config.init_from, parts.test):
+        warn(f"{config.init_from} was trained on {count} of these test trials, so their scores will be too good.")
     with explained_failures():
         net, warm = _initial_network(config, facts, scaler, team)
         windows = [Windows(view, scaler, config, team.device) for view in labelled[:2]]
-        data = sum(view.betas.nbytes for view in windows) + 2 * len(images) * (
-            math.prod(encoder.shape) + math.prod(codec.shape)
-        )
+        target_bytes = 2 * (math.prod(encoder.shape) + math.prod(codec.shape))
+        data = sum(view.betas.nbytes for view in windows) + len(images) * target_bytes
         every = np.append(images, labelled[2].images)
         growth = sum(uncached_bytes(frozen, parts.train.stimuli, every, cache) for frozen in (encoder, codec))
         room = plan_memory(config, facts, net, team, data, growth)
@@ -213,9 +209,8 @@ def fit_decoder(config: DecodeConfig, parts: Split) -> Run:
         team.lead(lambda: store_data(run, config, parts, scaler))
         team.lead(lambda: _store_mean_picture(run, labelled[0], codec.size))
         if isinstance(net, RidgeNet):
-            net.autocorrelation.copy_(
-                torch.tensor(autocorrelation(parts.train, scaler, config.num_past, config.history_scope))
-            )
+            correlations = autocorrelation(parts.train, scaler, config.num_past, config.history_scope)
+            net.autocorrelation.copy_(torch.tensor(correlations))
             fit_ridge(net.to(team.device), windows[0], windows[1], targets)
             team.lead(lambda: write_weights(run.weights, net.cpu().state_dict()))
         else:

@@ -57,8 +57,7 @@ def import_checkpoint(path: PathLike, config: ImportConfig) -> Run:
     settings = anchored(DecodeConfig.of(given | model.model_dump()))
     facts = {"imported": Path(path).name, "shapes": asdict(shapes), "image_size": 8 * shapes.latent[1]}
     with claim(settings, "decoder", f"imported-{model.memory}", facts) as run:
-        Scaler({config.subj: np.zeros(voxels, np.float32)}, {config.subj: np.ones(voxels, np.float32)}).save(
-            run.path / "scaler.safetensors"
-        )
+        scaler = Scaler({config.subj: np.zeros(voxels, np.float32)}, {config.subj: np.ones(voxels, np.float32)})
+        scaler.save(run.path / "scaler.safetensors")
         write_weights(run.weights, state)
     return run

@@ -28,8 +28,8 @@ from .errors import InputError, note, progress, quiet, reading, warn
 from .eval.plots import plot_arms, plot_curves, plot_lags, render
 from .eval.report import Section, readable, write_report
 from .eval.scores import Results, figure
-from .evaluation import lag_table, top1_hits
-from .files import PathLike, atomic, write_json, write_text
+from .evaluation import labels, lag_table, top1_hits, window_subsets
+from .files import PathLike, write_array, write_json, write_text
 from .fitted import Fitted
 from .fitting import data_facts, fit_decoder, frozen_networks, pretrained_parts
 from .presets import anchored, resolve
@@ -87,10 +87,8 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
         if occupied(folder) and any(folder.glob("arms/*")):
-            siamese = any(folder.glob("arms/siamese*"))
-            check_unchanged(
-                open_run(folder, "study", finished=False), config, facts, ["memory", *["pretrained"] * (not siamese)]
-            )
+            free = ["memory"] if any(folder.glob("arms/siamese*")) else ["memory", "pretrained"]
+            check_unchanged(open_run(folder, "study", finished=False), config, facts, ignore=free)
         elif occupied(folder):
             open_run(folder, "study", finished=False)
         write_json(folder / "run.json", {"format": FORMAT, "kind": "study", **facts})
@@ -112,8 +110,7 @@ def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folde
     with quiet():
         run = fit_decoder(config.changed(**job.settings, **place, **unused), parts)
         hits = top1_hits(Fitted(run), parts.test.labelled, study.pool, lags=job.arm in study.memories)
-    with atomic(run.path / "hits.npy") as partial_file:
-        np.save(partial_file, hits)
+    write_array(run.path / "hits.npy", hits)
     shutil.rmtree(run.path / "checkpoints", ignore_errors=True)  # dozens of finished arms need no optimiser state
 
 
@@ -131,17 +128,18 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
 
 # %% ../nbs/83_memory_study.ipynb #7c94e438
 def _notes(arms: pd.DataFrame, parts: Split, helps: bool) -> list[str]:
-    notes, alone = caveats(parts.train, parts.test), arms[arms["arm"].str.endswith("alone")]
+    notes = caveats(parts.train, parts.test)
+    alone = arms[arms["arm"].str.endswith("alone")]
     for row in alone[alone["low"] > alone["chance"]].itertuples():
         notes.append(
             f"The design is partly predictable: {row.arm} scores {row.value:.1%}, against {row.chance:.1%} by "
             "chance. A memory may gain by that alone."
         )
-    return (
-        notes
-        + ["A gain can come from cancelling drift or haemodynamic overlap. It is no evidence of cognitive memory."]
-        * helps
-    )
+    if helps:
+        notes.append(
+            "A gain can come from cancelling drift or haemodynamic overlap. It is no evidence of cognitive memory."
+        )
+    return notes
 
 
 def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
@@ -192,38 +190,32 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     for job in jobs(study):
         runs.setdefault(job.arm, []).append(folder / "arms" / job.name)
     stored = {arm: np.stack([np.load(path / "hits.npy") for path in paths]) for arm, paths in runs.items()}
-    hits, pool = {arm: values[:, 0] for arm, values in stored.items()}, min(study.pool, len(np.unique(test.images)))
+    hits = {arm: values[:, 0] for arm, values in stored.items()}
+    pool = min(study.pool, len(np.unique(test.images)))
     if shared_images(parts.train, test):
         hits["stimulus order alone"] = design_hits(parts, pool)
     again = repeated(test, config.num_past, config.history_scope)
-    subsets = {"single trials": np.ones(len(test), bool)}
-    if 0 < again.mean() < 1:
-        subsets |= {
-            "trials whose image is also in their window": again,
-            "trials whose image is not in their window": ~again,
-        }
-    labels = {"subject": config.subj[0], "split": test.name, "simulated": test.recording.simulated}
+    subsets = {"single trials": np.ones(len(test), bool)} | window_subsets(again)
     figures = pd.DataFrame(
-        labels
+        labels(test)
         | {"arm": arm}
         | figure(scored, "brain_to_image_top1", values[:, chosen], test.images[chosen], 1 / pool, pool)
         for scored, chosen in subsets.items()
         for arm, values in hits.items()
     )
-    arms, gains = figures[: len(hits)], differences(hits, test.images, study.memories)
+    arms = figures[: len(hits)]
+    gains = differences(hits, test.images, study.memories)
     helps, sentence = verdict(gains, study.memories, pool)
     result = Study(helps, sentence, arms, gains, _notes(arms, parts, helps), folder)
     table = test.table[["trial", "session", "run"]].assign(
-        **labels, image=[test.stimuli.name(i) for i in test.images], image_in_window=again
+        **labels(test), image=[test.stimuli.name(i) for i in test.images], image_in_window=again
     )
     about = {"verdict": sentence, "helps": helps, "notes": result.notes, "differences": gains.to_dict("records")}
-    Results(figures, table.assign(**{arm: values.mean(0) for arm, values in hits.items()})).save(
-        folder, **about, study=study.model_dump(exclude={"task"})
-    )
+    table = table.assign(**{arm: values.mean(0) for arm, values in hits.items()})
+    Results(figures, table).save(folder, **about, study=study.model_dump(exclude={"task"}))
     best = max(study.memories, key=lambda memory: hits[memory].mean())
-    sections = _sections(
-        result, figures[len(hits) :], Fitted(Run(runs[best][0])), lag_table(stored[best], test.images), test
-    )
+    lags = lag_table(stored[best], test.images)
+    sections = _sections(result, figures[len(hits) :], Fitted(Run(runs[best][0])), lags, test)
     write_report(folder / "report.html", f"Does memory help? {folder.name}", sentence, result.notes, sections)
     return result
 
@@ -252,8 +244,7 @@ def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> 
 def compare(trials: Trials | Split, out: PathLike, preset: str = "small", **settings: Any) -> Study | None:
     "The memory study, in the folder `out`. `settings` are the flags of `mindeye_mem compare`."
     refuse_data_settings(settings)
-    parts, out = split(trials) if isinstance(trials, Trials) else trials, Path(out).absolute()
+    parts = trials if isinstance(trials, Split) else split(trials)
+    place = {"output_dir": Path(out).absolute().parent, "model_name": Path(out).absolute().name}
     with tempfile.TemporaryDirectory() as folder:
-        return run_study(
-            parts, data_settings(parts, settings | {"output_dir": out.parent, "model_name": out.name}, folder), preset
-        )
+        return run_study(parts, data_settings(parts, settings | place, folder), preset)

@@ -49,11 +49,8 @@ _DECODERS: dict[str, dict[str, Any]] = {
         "width": 256,
         "max_lr": 3e-3,
     },
-    "compact": {
-        "design": "compact",
-        "ckpt_interval": 0,
-        "ckpt_minutes": 15,
-    },  # five epochs pass faster than 13 GiB is written
+    # Five epochs pass faster than a checkpoint is written, so `compact` saves by the clock.
+    "compact": {"design": "compact", "ckpt_interval": 0, "ckpt_minutes": 15},
     "reference": {},
 }
 

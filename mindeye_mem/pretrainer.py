@@ -6,19 +6,19 @@
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
 # %% ../nbs/81_pretrainer.ipynb #e9eb792d
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import torch
 
 from .data.history import stretches
-from .data.splits import Split, hold_out, recognise, views
-from .data.trials import Trials
+from .data.splits import Split, hold_out, learned_from, views
+from .data.trials import Trials, check_trials
 from .data.windows import fit_scaler, load_scaler
+from .devices import default_device
 from .errors import InputError
 from .eval.report import Section, figure_sections, write_report
 from .eval.scores import Results, figure
+from .evaluation import labels
 from .files import cache_folder
 from .fitted import loaded
 from .fitting import data_facts, store_data
@@ -31,7 +31,7 @@ from .tasks.pretrain import PretrainTask
 from .train.budget import announce, estimate
 from .train.engine import start, train
 from .train.stepper import seeded
-from .train.team import Team, default_device, join_team
+from .train.team import Team, join_team
 from .train.warm import adapt
 
 # %% ../nbs/81_pretrainer.ipynb #9c35d9d9
@@ -44,7 +44,9 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
 # %% ../nbs/81_pretrainer.ipynb #2fc172c3
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
-    team, recording, own = join_team(), parts.train.recording, _with_validation(parts, config)
+    team = join_team()
+    recording = parts.train.recording
+    own = _with_validation(parts, config)
     if len(recording.voxels) > 1:
         raise InputError("Pretraining takes one subject, since a patch is a fixed group of voxels. Give one --subj.")
     scaler, (subject,) = fit_scaler(own.train), recording.voxels
@@ -53,29 +55,19 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         net = Siamese(config, len(kept))
     if grid := recording.grids.get(subject):
         net.order.copy_(torch.from_numpy(patch_order(np.argwhere(grid.mask)[kept], config.patch_voxels)))
-    if Path(config.init_from, "split.tsv").exists() and config.init_from:
-        outside = np.setdiff1d(
-            np.flatnonzero(recognise(Path(config.init_from, "split.tsv"), parts.train) == "train"), parts.train.rows
+    if outside := learned_from(config.init_from, parts.valid) + learned_from(config.init_from, parts.test):
+        raise InputError(
+            f"{config.init_from} learned from {outside} trials that are held out here. Give its split as --split_file."
         )
-        if len(outside):
-            raise InputError(
-                f"{config.init_from} learned from {len(outside)} trials that are held out here. "
-                "Use its split, with --split_file."
-            )
     adapt(net, config)
     per_row = config.repeats * net.count * config.width * (16 * config.encoder_blocks + 22 * config.decoder_blocks)
-    room = announce(
-        estimate(net, config, team, per_row),
-        config,
-        team.device,
-        4 * scaler.width * len(parts.train),
-        cache_folder(config.cache_dir),
-    )
+    budget = estimate(net, config, team, per_row)
+    data = 4 * scaler.width * len(parts.train)
+    room = announce(budget, config, team.device, data, cache_folder(config.cache_dir))
     task = PretrainTask(net, config, own.train, own.valid, scaler, team)
     task.pairs.betas = task.pairs.betas.resident(room)
-    with start(
-        config, team, "pretraining", f"{config.preset}-pretrained", data_facts(parts) | {"voxels": len(kept)}
-    ) as run:
+    facts = data_facts(parts) | {"voxels": len(kept)}
+    with start(config, team, "pretraining", f"{config.preset}-pretrained", facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
         train(task, config, run)
         if len(task.held.rows):
@@ -92,10 +84,9 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
     if task.held.controlled:
         errors["error_with_one_from_another_run"] = task.held_out_errors(foreign=True).cpu().numpy()
         errors["difference"] = errors["error_with_one_from_another_run"] - errors["error_with_the_true_partner"]
-    labels = {"subject": config.subj[0], "split": trials.name, "simulated": trials.recording.simulated}
     runs = stretches(trials, "run")[rows]
     figures = [
-        labels | figure("masked pairs", name, values, runs, float(name != "difference"))
+        labels(trials) | figure("masked pairs", name, values, runs, float(name != "difference"))
         for name, values in errors.items()
     ]
     return Results(pd.DataFrame(figures), pd.DataFrame({"trial": rows} | errors)), task
@@ -104,23 +95,14 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
 def _report(run: Run, valid: Trials) -> None:
     results, task = _held_out(run, valid)
     values, simulated = results.figures["value"], valid.recording.simulated
-    verdict = f"Held-out masked error is {values[0]:.3f}" + (
-        f", against {values[1]:.3f} with a partner from another run." if len(values) > 1 else "."
-    )
+    verdict = f"Held-out masked error is {values[0]:.3f}"
+    verdict += f", against {values[1]:.3f} with a partner from another run." if len(values) > 1 else "."
     results.save(run.path, run=run.path.name, verdict=verdict)
-    picture = Section(
-        "True, masked and predicted betas",
-        pictures=[save_picture(task.picture(), run.path / "pictures.png")],
-        wide=True,
-    )
-    sections = [*figure_sections(results.figures), *curves(run, ["loss"], run.path), picture]
-    write_report(
-        run.path / "report.html",
-        f"Pretraining: {run.path.name}",
-        verdict,
-        ["These data are simulated."] * simulated,
-        sections,
-    )
+    picture = save_picture(task.picture(), run.path / "pictures.png")
+    sections = figure_sections(results.figures) + curves(run, ["loss"], run.path)
+    sections.append(Section("True, masked and predicted betas", pictures=[picture], wide=True))
+    notes = ["These data are simulated."] * simulated
+    write_report(run.path / "report.html", f"Pretraining: {run.path.name}", verdict, notes, sections)
 
 # %% ../nbs/81_pretrainer.ipynb #abe8f9d0
 class Pretrainer(TrainedOnTrials):
@@ -131,4 +113,5 @@ class Pretrainer(TrainedOnTrials):
 
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."
+        check_trials(trials)
         return _held_out(self._require_run(), trials)[0].figures

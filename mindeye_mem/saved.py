@@ -66,18 +66,18 @@ class Trained:
 
     def save(self, path: PathLike) -> Self:
         "Copy the run to a new folder, which becomes this object's."
-        old, new, settings = self.path, Path(path).absolute(), self._require_run().settings
+        old = self.path
+        new = Path(path).absolute()
+        settings = self._require_run().settings
         moved = {
             k: str(new / Path(v).relative_to(old))
             for k, v in settings.items()
             if isinstance(v, str) and Path(v).is_relative_to(old)
         }
+        settings |= moved | {"output_dir": str(new.parent), "model_name": new.name}
         with new_folder(new) as partial:
             shutil.copytree(old, partial, dirs_exist_ok=True)
-            write_text(
-                partial / "config.toml",
-                tomli_w.dumps(settings | moved | {"output_dir": str(new.parent), "model_name": new.name}),
-            )
+            write_text(partial / "config.toml", tomli_w.dumps(settings))
         return self._open(open_run(new))
 
     def _facts(self) -> Mapping[str, object]:
@@ -109,10 +109,8 @@ def complete_split(train: Trials, valid: Trials | None) -> Split:
     check_trials(valid := train[:0] if valid is None else valid)
     if valid.recording is not train.recording:
         raise InputError("`fit` takes training and validation `Trials` of one recording, as `split` returns them.")
-    rest = Trials(
-        train.recording,
-        np.setdiff1d(np.flatnonzero(train.recording.timeline["session"] >= 0), np.append(train.rows, valid.rows)),
-    )
+    described = np.flatnonzero(train.recording.timeline["session"] >= 0)
+    rest = Trials(train.recording, np.setdiff1d(described, np.append(train.rows, valid.rows)))
     if train.test_rows is not None:
         rest = rest[np.isin(rest.rows, train.test_rows)]
     elif (train.recording.timeline["split"] != "").any():

@@ -102,6 +102,11 @@ class ModelConfig(Config):
     norm: Literal["layer", "batch"] = option("layer", "LayerNorm with GELU, or BatchNorm with ReLU.")
     act_first: bool = option(False, "Put the activation before the norm.")
 
+    @property
+    def slots(self) -> int:
+        "The earlier trials that the network reads: none without a memory."
+        return 0 if self.memory == "none" else self.num_past
+
 # %% ../nbs/03_settings.ipynb #2dda2a7e
 class RecipeConfig(Config):
     "The decoder's targets, history and losses."

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .targets import send
+from ..devices import send
 from ..files import Array
 
 # %% ../../nbs/25_data.augment.ipynb #eadb8642

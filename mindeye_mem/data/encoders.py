@@ -59,7 +59,7 @@ def frozen(net: Any) -> Any:
     "`net` in evaluation mode, without gradients."
     return net.eval().requires_grad_(False)
 
-
+# %% ../../nbs/22_data.encoders.ipynb #975a1ef4
 LOADING_ADVICE = (
     "Check the name. Without internet, run `mindeye_mem prepare` on a login node first, or name a local folder."
 )
@@ -163,12 +163,10 @@ class Codec(Encoder):
         "Pictures in [0, 1], through which gradients can pass."
         self.net.to(latents.device)
         if latents.requires_grad and not isinstance(self.net, nn.Identity):  # a VAE's activations take 0.6 GB a picture
-            return (
-                torch.cat([checkpoint(self.inverse, part.float(), use_reentrant=False) for part in latents.split(4)])
-                .float()
-                .clamp(0, 1)
-            )
-        return torch.cat([self.inverse(part.float()) for part in latents.split(16)]).float().clamp(0, 1)
+            parts = [checkpoint(self.inverse, part.float(), use_reentrant=False) for part in latents.split(4)]
+        else:
+            parts = [self.inverse(part.float()) for part in latents.split(16)]
+        return torch.cat(parts).float().clamp(0, 1)
 
 # %% ../../nbs/22_data.encoders.ipynb #3fd7832f
 def load_codec(name: str, size: int, legacy: bool = False, deviations: bool = False) -> Codec:

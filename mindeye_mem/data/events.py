@@ -59,7 +59,8 @@ def read_cells(path: Path) -> pd.DataFrame:
         reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
         header, rows = [cell.strip() for cell in next(reader)], {}
         for raw in reader:
-            cells, place = [cell.strip() for cell in raw], f"{path.name}, line {start + reader.line_num}"
+            cells = [cell.strip() for cell in raw]
+            place = f"{path.name}, line {start + reader.line_num}"
             comment = len(cells) < len(header) and raw[:1] and raw[0].startswith("#")
             if not any(cells) or cells == header or comment:
                 continue

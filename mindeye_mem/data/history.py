@@ -52,5 +52,6 @@ def foreign_history(trials: Trials, num_past: int = 15, scope: str = "session", 
 # %% ../../nbs/13_data.history.ipynb #70fee529
 def repeated(trials: Trials, num_past: int = 15, scope: str = "session") -> Array:
     "Whether each trial's picture is also in its window."
-    slots, images = history(trials, num_past, scope), trials.recording.timeline["image"].to_numpy()
+    slots = history(trials, num_past, scope)
+    images = trials.recording.timeline["image"].to_numpy()
     return np.asarray(((slots >= 0) & (images[slots] == trials.images[:, None])).any(1) & (trials.images >= 0))

@@ -118,7 +118,8 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
 
 # %% ../../nbs/18_data.nsd.ipynb #7a470b3f
 def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArrayStimuli | None) -> Trials:
-    cache, shards = cache_folder(config.cache_dir), sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
+    cache = cache_folder(config.cache_dir)
+    shards = sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
     if not shards and subject not in _VOXELS:
         raise InputError(f"--subj is {subject}, but NSD's subjects are 1 to 8.")
     if not shards:

@@ -73,8 +73,11 @@ def _statistics(trials: Trials) -> str:
     for rows in blocks(trials.rows, trials.recording.betas.shape[1]):
         values = trials.recording.betas[rows]
         values = values[np.isfinite(values)].astype(np.float64)
-        count, total, squares = count + values.size, total + values.sum(), squares + values @ values
-        low, high = min(low, values.min(initial=np.inf)), max(high, values.max(initial=-np.inf))
+        count = count + values.size
+        total = total + values.sum()
+        squares = squares + values @ values
+        low = min(low, values.min(initial=np.inf))
+        high = max(high, values.max(initial=-np.inf))
     mean = total / max(count, 1)
     deviation = max(squares / max(count, 1) - mean**2, 0) ** 0.5
     return f"mean {mean:.3g}, deviation {deviation:.3g}, from {low:.3g} to {high:.3g}"

@@ -30,8 +30,10 @@ def scene(rng: np.random.Generator, size: int) -> Array:
     canvas = Image.fromarray((start + (end - start) * ramp).astype(np.uint8))
     pen = ImageDraw.Draw(canvas)
     for _ in range(rng.integers(1, 4)):
-        centre, radius = tuple(rng.uniform(0.2, 0.8, 2) * side), rng.uniform(0.15, 0.3) * side
-        colour, corners = tuple(int(c) for c in rng.choice([15, 128, 240], 3)), int(rng.choice([3, 4, 32]))
+        centre = tuple(rng.uniform(0.2, 0.8, 2) * side)
+        radius = rng.uniform(0.15, 0.3) * side
+        colour = tuple(int(c) for c in rng.choice([15, 128, 240], 3))
+        corners = int(rng.choice([3, 4, 32]))
         pen.regular_polygon((*centre, radius), corners, rotation=45 * int(rng.integers(2)), fill=colour)
     return np.asarray(canvas.reduce(2))
 
@@ -47,7 +49,9 @@ def _maps(stimuli: Stimuli, count: int) -> Tensor:
 
 def _signals(maps: Tensor, voxels: int, rng: np.random.Generator) -> Array:
     axis = (np.arange(_RETINA // 2) + 0.5) / (_RETINA // 2)
-    x, y, width = rng.random((voxels, 1, 1)), rng.random((voxels, 1, 1)), rng.uniform(0.04, 0.12, (voxels, 1, 1))
+    x = rng.random((voxels, 1, 1))
+    y = rng.random((voxels, 1, 1))
+    width = rng.uniform(0.04, 0.12, (voxels, 1, 1))
     fields = np.exp(-((axis - x) ** 2 + (axis[:, None] - y) ** 2) / (2 * width**2))
     weights = (rng.normal(size=(voxels, 5, 1, 1)) * fields[:, None]).reshape(voxels, -1)
     signals = maps.numpy() @ weights.T.astype(np.float32)
@@ -74,7 +78,8 @@ def simulate(scenario: str = "demo", **options: Any) -> Trials:
     config = SimulationConfig.of({"scenario": scenario})
     config = config.changed(**SCENARIOS[config.scenario] | options)
     check_size("The simulated study", (config.trials * len(config.subj), config.voxels), bytes_each=8)
-    rng, count = np.random.default_rng(config.seed), -(-config.trials // config.repeats)
+    rng = np.random.default_rng(config.seed)
+    count = -(-config.trials // config.repeats)
     stimuli: Stimuli
     if config.pictures:
         stimuli = picture_folder(config.pictures)
@@ -82,7 +87,8 @@ def simulate(scenario: str = "demo", **options: Any) -> Trials:
     else:
         check_size("The simulated pictures", (count, config.image_size, config.image_size, 3), bytes_each=2)
         stimuli = ArrayStimuli(np.stack([scene(rng, config.image_size) for _ in range(count)]))
-    maps, held_out = _maps(stimuli, count), rng.permutation(count) < round(config.test_fraction * count)
+    maps = _maps(stimuli, count)
+    held_out = rng.permutation(count) < round(config.test_fraction * count)
     time = np.arange(config.trials)
     columns = {"session": time // 750 + 1, "run": time % 750 * 12 // 750 + 1}
     subjects = []

@@ -105,24 +105,20 @@ def _matched(events: pd.DataFrame, shape: tuple[int, ...]) -> pd.DataFrame:
         note(f"The betas have no rows for the {blank.sum()} blank trials, which are left out.")
         events = events[~blank]
     if count != len(events):
-        hint = "This is probably a BOLD time series: first fit one beta for each trial, say with GLMsingle."
-        hint_too = " A BOLD time series cannot be used." * (count > len(events))
+        hint = "Expected a row of events for each; write n/a for a blank trial."
+        if count > 1.1 * len(events):
+            hint = "This is probably a BOLD time series: first fit one beta for each trial, say with GLMsingle."
+        elif count > len(events):
+            hint += " A BOLD time series cannot be used."
         raise InputError(
-            f"The betas have {count} trials of {shape[1]} voxels, but the events have {len(events)} rows. "
-            + (
-                hint
-                if count > 1.1 * len(events)
-                else f"Expected a row of events for each; write n/a for a blank trial.{hint_too}"
+            f"The betas have {count} trials of {shape[1]} voxels, but the events have {len(events)} rows. {hint}"
+        )
+    if "split" in events:
+        given = events["split"] != ""
+        if given.any() and (lost := ~given & ~_blank(events)).any():
+            raise InputError(
+                f"{lost.idxmax()}: split is empty, though other trials have one. Fill in train, valid or test."
             )
-        )
-    if (
-        "split" in events
-        and (events["split"] != "").any()
-        and (lost := (events["split"] == "") & ~_blank(events)).any()
-    ):
-        raise InputError(
-            f"{lost.idxmax()}: split is empty, though other trials have one. Fill in train, valid or test."
-        )
     return events
 
 # %% ../../nbs/17_data.study.ipynb #a29fc3af
@@ -177,7 +173,8 @@ def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True,
     betas, grid = _load_betas(parts["betas"], config, counts, parts.get("mask"))
     events = pd.DataFrame(index=range(len(betas))) if events is None else _matched(events, betas.shape)
 
-    stimuli, images = None, events.get("stim_index", np.full(len(events), -1))
+    stimuli = None
+    images = events.get("stim_index", np.full(len(events), -1))
     if isinstance(source, np.ndarray):
         stimuli, images = _from_array(events, source)
     elif "stim_file" in events:

@@ -125,7 +125,9 @@ def check_trials(trials: object) -> None:
 # %% ../../nbs/12_data.trials.ipynb #38cfef2a
 def _scan(betas: Rows) -> Array:
     count, voxels = betas.shape
-    bad, first_bad, digests = np.zeros(voxels, int), np.full(voxels, count), []
+    bad = np.zeros(voxels, int)
+    first_bad = np.full(voxels, count)
+    digests = []
     for rows in blocks(np.arange(count), voxels):
         block = betas[rows].astype(np.float32, copy=False)
         digests += [hashlib.sha256(row).digest()[:8] for row in np.ascontiguousarray(block)]
@@ -158,13 +160,18 @@ def make_trials(
 # %% ../../nbs/12_data.trials.ipynb #8710d2e5
 def combine(subjects: Sequence[Trials]) -> Trials:
     "Several subjects' trials as one study."
+    if isinstance(subjects, Trials) or not len(subjects):
+        raise InputError("`combine` takes a list with the `Trials` of each subject.")
+    for trials in subjects:
+        check_trials(trials)
     if len(subjects) == 1:
         return subjects[0]
     parts = [trials.recording for trials in subjects]
     numbers = [number for part in parts for number in part.voxels]
     if len(set(numbers)) < len(numbers):
         raise InputError(f"The subjects are numbered {listed(numbers)}. Give each its own number, with `subj`.")
-    timeline, stimuli = pd.concat([part.timeline for part in parts], ignore_index=True), parts[0].stimuli
+    timeline = pd.concat([part.timeline for part in parts], ignore_index=True)
+    stimuli = parts[0].stimuli
     lengths = [len(part.timeline) for part in parts]
     if any(part.stimuli is not stimuli for part in parts):
         stimuli = JoinedStimuli([trials.stimuli for trials in subjects])

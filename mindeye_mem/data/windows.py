@@ -16,8 +16,9 @@ from torch import Tensor
 
 from .arrays import blocks, check_size
 from .history import foreign_history, history
-from .targets import Table, send
+from .targets import Table
 from .trials import Trials
+from ..devices import send
 from ..errors import InputError, listed, note, reading
 from ..files import Array, PathLike, atomic
 from ..settings import DecodeConfig
@@ -55,12 +56,12 @@ class Scaler:
 
     def __call__(self, betas: Array, subject: int) -> Array:
         "Standardise (trials, voxels) betas."
-        gain, scaled = self.gains[subject], np.zeros((len(betas), self.width), np.float32)
+        gain = self.gains[subject]
+        scaled = np.zeros((len(betas), self.width), np.float32)
         kept = np.flatnonzero(gain)
         values = scaled[:, : len(kept)]
-        np.subtract(
-            betas if len(kept) == betas.shape[1] else betas.take(kept, axis=1), self.means[subject][kept], out=values
-        )
+        used = betas if len(kept) == betas.shape[1] else betas.take(kept, axis=1)
+        np.subtract(used, self.means[subject][kept], out=values)
         values *= gain[kept]
         if not np.isfinite(values).all():
             raise InputError(
@@ -88,7 +89,8 @@ def fit_scaler(train: Trials) -> Scaler:
         with np.errstate(invalid="ignore", divide="ignore"):
             for part in blocks(rows, voxels):
                 shifted = (train.recording.betas[part][:, :voxels] - origin).astype(np.float64)
-                total, squares = total + shifted.sum(0), squares + np.einsum("tv,tv->v", shifted, shifted)
+                total = total + shifted.sum(0)
+                squares = squares + np.einsum("tv,tv->v", shifted, shifted)
             variance = squares / len(rows) - (total / len(rows)) ** 2
             means[subject] = np.where(variance > 0, origin + total / len(rows), 0).astype(np.float32)
             gains[subject] = np.where(variance > 0, variance**-0.5, 0).astype(np.float32)
@@ -106,16 +108,19 @@ def load_scaler(path: PathLike) -> Scaler:
     "Read what `Scaler.save` wrote."
     with reading(path):
         arrays = load_file(str(path))
-    return Scaler(
-        *({int(key[6:]): array for key, array in arrays.items() if key[:5] == name} for name in ("means", "gains"))
-    )
+    parts: dict[str, dict[int, Array]] = {"means": {}, "gains": {}}
+    for key, array in arrays.items():
+        name, subject = key.split(".")
+        parts[name][int(subject)] = array
+    return Scaler(**parts)
 
 # %% ../../nbs/24_data.windows.ipynb #bfe41c78
 def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.device) -> Table:
     "The standardised betas of these timeline rows, by row. Row -1 gives zeros."
     recording, rows = trials.recording, np.unique(rows[rows >= 0])
     check_size("The standardised betas", (len(rows) + 1, scaler.width))
-    values, places = np.zeros((len(rows) + 1, scaler.width), np.float32), np.full(len(recording.timeline) + 1, -1)
+    values = np.zeros((len(rows) + 1, scaler.width), np.float32)
+    places = np.full(len(recording.timeline) + 1, -1)
     places[rows], places[-1] = np.arange(len(rows)), len(rows)
     subjects = recording.timeline["subject"].to_numpy()[rows]
     for subject in np.unique(subjects).tolist():
@@ -138,12 +143,13 @@ class Windows:
     "The windows of some trials, with the history or the control that `config` asks for."
 
     def __init__(self, trials: Trials, scaler: Scaler, config: DecodeConfig, device: torch.device) -> None:
-        count, scope = config.num_past * (config.memory != "none"), config.history_scope
+        count, scope = config.slots, config.history_scope
         if config.control == "other_run":
             self.slots = foreign_history(trials, count, scope, config.seed)
         else:
             self.slots = history(trials, count, scope, future=config.control == "future")
-        self.trials, self.rows = trials, np.full(len(trials), -1) if config.control == "history_only" else trials.rows
+        self.trials = trials
+        self.rows = np.full(len(trials), -1) if config.control == "history_only" else trials.rows
         self.betas = scaled_rows(trials, np.append(trials.rows, self.slots), scaler, device)
         self.subjects = np.searchsorted(scaler.subjects, trials.table["subject"])
 

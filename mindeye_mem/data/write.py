@@ -15,12 +15,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from .arrays import blocks
 from .history import history
 from .nsd import BETAS_FILES, IMAGE, IMAGES_FILE, IN_RUN, IS_TEST, ROW, RUN, SESSION, SUBJECT
-from .stimuli import ArrayStimuli, FileStimuli
+from .stimuli import ArrayStimuli, FileStimuli, write_picture
 from .trials import Trials
 from ..errors import InputError, MindEyeError, progress
 from ..files import Array, PathLike
@@ -51,14 +50,15 @@ def new_folder(path: PathLike, simulated: bool = False) -> Iterator[Path]:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
-
+# %% ../../nbs/20_data.write.ipynb #70c1e2d8
 def _subjects(trials: Trials) -> Iterator[tuple[int, Trials]]:
     for subject in trials.recording.voxels:
         yield subject, Trials(trials.recording, np.flatnonzero(trials.recording.timeline["subject"] == subject))
 
 # %% ../../nbs/20_data.write.ipynb #7e849079
 def _write_stimuli(trials: Trials, folder: Path) -> tuple[str, dict[int, object]]:
-    stimuli, used = trials.stimuli, np.unique(trials.recording.timeline["image"])
+    stimuli = trials.stimuli
+    used = np.unique(trials.recording.timeline["image"])
     used = used[used >= 0]
     if isinstance(stimuli, ArrayStimuli) and stimuli.white != 255:
         np.save(folder / "stimuli.npy", stimuli.array[used])
@@ -71,9 +71,7 @@ def _write_stimuli(trials: Trials, folder: Path) -> tuple[str, dict[int, object]
             shutil.copyfile(stimuli.paths[image], folder / "stimuli" / name)
         else:
             names[image] = name = f"{image:05}.png"
-            Image.fromarray((stimuli.picture(image) * 255).round().astype(np.uint8).transpose(1, 2, 0)).save(
-                folder / "stimuli" / name
-            )
+            write_picture(folder / "stimuli" / name, stimuli.picture(image))
     return "stim_file", names
 
 # %% ../../nbs/20_data.write.ipynb #f25fa99d
@@ -94,9 +92,8 @@ def _behaviour(own: Trials) -> Array:
     table = np.full((len(own) + 1, 17), -1.0)  # index -1 finds the spare last row
     in_run = own.table.groupby(["session", "run"]).cumcount() + 1
     columns = {IMAGE: own.images, SUBJECT: own.table["subject"], SESSION: own.table["session"], RUN: own.table["run"]}
-    for column, values in (
-        columns | {IN_RUN: in_run, ROW: own.table["trial"], IS_TEST: own.table["split"] == "test"}
-    ).items():
+    columns |= {IN_RUN: in_run, ROW: own.table["trial"], IS_TEST: own.table["split"] == "test"}
+    for column, values in columns.items():
         table[:-1, column] = values
     return table
 
@@ -104,7 +101,8 @@ def _behaviour(own: Trials) -> Array:
 def _write_shards(own: Trials, folder: Path) -> None:
     from webdataset import TarWriter
 
-    table, showings = _behaviour(own), pd.Series(own.images).groupby(own.images).indices
+    table = _behaviour(own)
+    showings = pd.Series(own.images).groupby(own.images).indices
     past, future = (np.maximum(history(own, future=later) - own.rows[0], -1) for later in (False, True))
     names = np.where(
         table[:-1, IS_TEST] == 1, "new_test/0", [f"train/{session - 1}" for session in own.table["session"]]

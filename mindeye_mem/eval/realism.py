@@ -32,9 +32,8 @@ class FeatureNet:
         import timm
 
         with reading(f"the feature network {name!r}", LOADING_ADVICE):
-            self.net: Any = frozen(
-                timm.create_model(f"local-dir:{name}" if Path(name).is_dir() else name, pretrained=True)
-            ).to(device)
+            source = f"local-dir:{name}" if Path(name).is_dir() else name
+            self.net: Any = frozen(timm.create_model(source, pretrained=True)).to(device)
             self.stages = {
                 stage["reduction"]: self.net.get_submodule(stage["module"]) for stage in self.net.feature_info
             }

@@ -27,8 +27,6 @@ _NAMES = {
     "fid": "FID",
     "spatial_fid": "Spatial FID",
     "inception_score": "Inception Score",
-}
-_NAMES |= {
     "alexnet2": "AlexNet(2)",
     "alexnet5": "AlexNet(5)",
     "clip": "CLIP",

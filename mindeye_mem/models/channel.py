@@ -51,13 +51,12 @@ class Channel(nn.Module):
 
     def __init__(self, tokens: int, latent: tuple[int, ...], count: int) -> None:
         super().__init__()
-        self.shape, self.tokens, self.latent = latent, _Components(tokens, count), _Components(math.prod(latent), count)
+        self.shape = latent
+        self.tokens = _Components(tokens, count)
+        self.latent = _Components(math.prod(latent), count)
         self.sizes = [len(self.tokens.basis), len(self.latent.basis)]
-        for name, shape in {
-            "gain": [sum(self.sizes)],
-            "offset": [sum(self.sizes)],
-            "noise": [sum(self.sizes)] * 2,
-        }.items():
+        size = sum(self.sizes)
+        for name, shape in {"gain": (size,), "offset": (size,), "noise": (size, size)}.items():
             self.register_buffer(name, torch.zeros(shape))
 
     def coordinates(self, tokens: Tensor, latent: Tensor) -> Tensor:
@@ -99,7 +98,8 @@ class GeneratorNet(nn.Module):
 
     def __init__(self, config: FlowConfig, tokens: int, latent: tuple[int, ...], aligned: int) -> None:
         super().__init__()
-        self.channel, width = Channel(tokens, latent, config.components), config.width
+        self.channel = Channel(tokens, latent, config.components)
+        width = config.width
         self.flow = Flow(config, latent, self.channel.sizes[0])
         self.align = (
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, aligned)) if aligned else nn.Identity()

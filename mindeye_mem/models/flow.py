@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .blocks import zeroed
 from ..settings import FlowConfig
 
 # %% ../../nbs/36_models.flow.ipynb #d15fd962
@@ -47,10 +48,8 @@ def point(path: str, t: Tensor) -> Point:
 
 # %% ../../nbs/36_models.flow.ipynb #c3f5c055
 def _angles(side: int, head: int, device: torch.device) -> Tensor:
-    cell, rates = (
-        torch.arange(side * side, device=device)[:, None],
-        100 ** -torch.linspace(0, 1, head // 4, device=device),
-    )
+    cell = torch.arange(side * side, device=device)[:, None]
+    rates = 100 ** -torch.linspace(0, 1, head // 4, device=device)
     return torch.cat([cell // side * rates, cell % side * rates], 1)
 
 
@@ -63,12 +62,6 @@ def _rotate(x: Tensor, angles: Tensor) -> Tensor:
 def _modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:]), 1 + scale)
 
-
-def _zero(layer: nn.Module) -> nn.Module:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
 # %% ../../nbs/36_models.flow.ipynb #6a2f2955
 class _Block(nn.Module):
     recompute = True
@@ -76,7 +69,8 @@ class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.head = 64 if width % 64 == 0 and width > 128 else 32
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
         self.offsets = nn.Parameter(torch.zeros(6 * width))
 
@@ -92,9 +86,10 @@ class _Block(nn.Module):
 class _Stack(nn.Module):
     def __init__(self, inputs: int, conditions: int, width: int, depth: int, outputs: int = 0) -> None:
         super().__init__()
-        self.embed, self.blocks = nn.Linear(inputs, width), nn.ModuleList(_Block(width) for _ in range(depth))
-        self.modulation = nn.Sequential(nn.Linear(conditions, width), nn.SiLU(), _zero(nn.Linear(width, 8 * width)))
-        self.out = _zero(nn.Linear(width, outputs)) if outputs else nn.Identity()
+        self.embed = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(_Block(width) for _ in range(depth))
+        self.modulation = nn.Sequential(nn.Linear(conditions, width), nn.SiLU(), zeroed(nn.Linear(width, 8 * width)))
+        self.out = zeroed(nn.Linear(width, outputs)) if outputs else nn.Identity()
 
     def forward(self, patches: Tensor, condition: Tensor, added: Tensor | float = 0) -> Tensor:
         x = self.embed(patches) + added
@@ -106,13 +101,11 @@ class _Stack(nn.Module):
 
 # %% ../../nbs/36_models.flow.ipynb #74d92ff6
 def _refiner(channels: int, width: int) -> nn.Sequential:
-    first, wide, last = (
-        nn.Conv2d(4 * channels, width, 3, padding=1),
-        nn.Conv2d(width, width, 3, padding=2, dilation=2),
-        nn.Conv2d(width, channels, 3, padding=1),
-    )
+    first = nn.Conv2d(4 * channels, width, 3, padding=1)
+    wide = nn.Conv2d(width, width, 3, padding=2, dilation=2)
+    last = nn.Conv2d(width, channels, 3, padding=1)
     return nn.Sequential(
-        first, nn.GELU(), wide, nn.GELU(), nn.Conv2d(width, width, 3, padding=1), nn.GELU(), _zero(last)
+        first, nn.GELU(), wide, nn.GELU(), nn.Conv2d(width, width, 3, padding=1), nn.GELU(), zeroed(last)
     )
 
 # %% ../../nbs/36_models.flow.ipynb #23f5ca25
@@ -146,10 +139,8 @@ class Flow(nn.Module):
         self.time, self.code = (
             nn.Sequential(nn.Linear(n, width), nn.SiLU(), nn.Linear(width, width)) for n in (64, code)
         )
-        self.null, self.position = (
-            nn.Parameter(torch.zeros(width)),
-            nn.Parameter(0.02 * torch.randn(self.side**2, width)),
-        )
+        self.null = nn.Parameter(torch.zeros(width))
+        self.position = nn.Parameter(0.02 * torch.randn(self.side**2, width))
         self.semantic = _Stack(2 * values, width, width, config.semantic_blocks)
         self.segments = nn.ModuleList(
             _Stack(2 * values, 2 * width, width, config.velocity_blocks, values * (2 if config.refine_width else 1))
@@ -161,13 +152,14 @@ class Flow(nn.Module):
 
     def prepare(self, state: Tensor, t: Tensor, condition: Condition) -> Inputs:
         "Embed a state, its time and its condition."
-        (a, s, da, ds), dropped = point(self.config.path, t), condition.dropped.view(-1, 1, 1, 1)
-        blur, spread = condition.blur * ~dropped, torch.where(dropped, 1, self.spread)
+        a, s, da, ds = point(self.config.path, t)
+        dropped = condition.dropped.view(-1, 1, 1, 1)
+        blur = condition.blur * ~dropped
+        spread = torch.where(dropped, 1, self.spread)
         surprise, variance = state - a * blur, (a * spread) ** 2 + s**2
         phases = t[:, None] * torch.logspace(0, 2.3, 32, device=t.device)
-        c = self.time(torch.cat([phases.cos(), phases.sin()], 1)) + torch.where(
-            dropped[..., 0, 0], self.null, self.code(condition.code)
-        )
+        code = torch.where(dropped[..., 0, 0], self.null, self.code(condition.code))
+        c = self.time(torch.cat([phases.cos(), phases.sin()], 1)) + code
         patches = F.pixel_unshuffle(torch.cat([surprise * variance.rsqrt(), blur], 1), self.patch).flatten(2).mT
         guess = da * blur + (a * da * spread**2 + s * ds) / variance * surprise
         return Inputs(patches, c[:, None], guess, spread * (a * ds - s * da) * variance.rsqrt())
@@ -183,14 +175,13 @@ class Flow(nn.Module):
 
     def velocity(self, inputs: Inputs, features: Tensor, counts: dict[int, int]) -> Tensor:
         "The velocity of rows that are sorted by segment. `counts` gives each segment's number of rows."
-        both, sizes = torch.cat([inputs.c.expand_as(features), features], 2), list(counts.values())
+        both = torch.cat([inputs.c.expand_as(features), features], 2)
+        sizes = list(counts.values())
         chunks = zip(counts, inputs.patches.split(sizes), both.split(sizes))
         output = self._unpatched(torch.cat([self.segments[segment](patches, c) for segment, patches, c in chunks]))
         if self.refine:
-            joined = torch.cat([output, self._unpatched(inputs.patches)], 1).contiguous(
-                memory_format=torch.channels_last
-            )
-            output = output[:, : self.latent[0]] + self.refine(joined)
+            joined = torch.cat([output, self._unpatched(inputs.patches)], 1)
+            output = output[:, : self.latent[0]] + self.refine(joined.contiguous(memory_format=torch.channels_last))
         return inputs.guess + inputs.reach * output
 
     def _unpatched(self, tokens: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .blocks import InputLayer, Lags, Shapes, Trunk
+from .blocks import InputLayer, Lags, Shapes, Trunk, zeroed
 from ..settings import ModelConfig
 
 # %% ../../nbs/31_models.memory.ipynb #9828f727
@@ -20,7 +20,8 @@ class Memory(nn.Module):
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.input, self.features = InputLayer(shapes, config.input_width), config.input_width
+        self.input = InputLayer(shapes, config.input_width)
+        self.features = config.input_width
 
     def forward(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         return self.read(current, torch.where(mask[..., None], past, 0), mask, subject)
@@ -58,8 +59,7 @@ class SharedInput(Memory):
         self.compressor = Trunk(config.num_past * config.input_width, config.memory_width, outputs, config)
         self.features += outputs or config.memory_width
         if config.design == "light":
-            for parameter in self.compressor.lin1.parameters():
-                nn.init.zeros_(parameter)
+            zeroed(self.compressor.lin1)
 
     def slots(self, past: Tensor, subject: Tensor) -> Tensor:
         "The features of each past trial."
@@ -100,9 +100,8 @@ class Attention(Memory):
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "See `Memory.read`."
         now, before = self.input(current, subject), self.input(past, subject)
-        scores = ((self.key(before) + self.lag_keys) @ self.query(now)[..., None])[..., 0] / self.lag_keys.shape[
-            1
-        ] ** 0.5
+        keys = self.key(before) + self.lag_keys
+        scores = (keys @ self.query(now)[..., None])[..., 0] / keys.shape[-1] ** 0.5
         weights = nn.functional.pad(scores.masked_fill(~mask, -torch.inf), (0, 1)).softmax(1)[:, None, :-1]
         features: Tensor = now + self.gate * (weights @ before)[:, 0]
         return features

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .blocks import Shapes, Trunk
+from .blocks import Shapes, Trunk, zeroed
 from .memory import MEMORIES, Memory
 from ..settings import ModelConfig
 
@@ -58,9 +58,7 @@ class MindEye(nn.Module):
         self.projector = nn.Identity() if self.design == "light" else _Projector(shapes.tokens[1])
         self.blurry: nn.Module
         if self.design == "light":
-            self.blurry = nn.Linear(config.width, math.prod(shapes.latent))
-            for parameter in self.blurry.parameters():
-                nn.init.zeros_(parameter)
+            self.blurry = zeroed(nn.Linear(config.width, math.prod(shapes.latent)))
         else:
             inputs = self.tokens.out_features if self.design == "reference" else config.width
             self.blurry = _Upsampler(inputs, shapes.latent[0], shapes.latent[1])

@@ -44,12 +44,10 @@ def _fold(state: dict[str, Tensor], width: int) -> None:
     state["backbone.lin0.bias"] = state["backbone.lin0.bias"] + remembered @ state.pop("memory.compressor.lin1.bias")
     state["backbone.lin0.weight"] = torch.cat([now, remembered @ state.pop("memory.compressor.lin1.weight")], 1)
 
-
+# %% ../../nbs/33_models.reference.ipynb #de4dc18a
 def _settings(state: Mapping[str, Tensor], design: str) -> ModelConfig:
-    (num_past, lag_width), blocks = (
-        state["memory.lags.embedding"].shape,
-        {n.split(".")[2] for n in state if n.startswith("backbone.mlp.")},
-    )
+    num_past, lag_width = state["memory.lags.embedding"].shape
+    blocks = {n.split(".")[2] for n in state if n.startswith("backbone.mlp.")}
     return ModelConfig.of(
         {
             "design": design,
@@ -82,7 +80,8 @@ def convert(
         voxels = state[inputs[-1]].shape[1] - config.lag_width - padding
         for name in inputs:
             state[name] = F.pad(state[name][:, :voxels], (0, -voxels % 64))
-        width, side = len(state["projector.0.bias"]), 4 * round((len(state["blurry.linear.bias"]) / 64) ** 0.5)
+        width = len(state["projector.0.bias"])
+        side = 4 * round((len(state["blurry.linear.bias"]) / 64) ** 0.5)
         latent = (len(state["blurry.decoder.conv_out.bias"]), side, side)
         shapes = Shapes([subject], voxels + -voxels % 64, (len(state["tokens.bias"]) // width, width), latent)
         if design == "compact":

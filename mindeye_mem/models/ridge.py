@@ -32,7 +32,8 @@ class RidgeNet(nn.Module):
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.shapes, self.sizes = shapes, [math.prod(shapes.tokens), math.prod(shapes.latent)]
+        self.shapes = shapes
+        self.sizes = [math.prod(shapes.tokens), math.prod(shapes.latent)]
         self.input = InputLayer(shapes, sum(self.sizes))
         self.register_buffer("autocorrelation", torch.zeros(config.num_past + 1))
 
@@ -40,10 +41,8 @@ class RidgeNet(nn.Module):
         "The current trial, less what its past predicts."
         if not mask.shape[1]:
             return current
-        return (
-            current
-            - (filter_weights(self.autocorrelation, mask)[:, None] @ torch.where(mask[..., None], past, 0))[:, 0]
-        )
+        weights = filter_weights(self.autocorrelation, mask)
+        return current - (weights[:, None] @ torch.where(mask[..., None], past, 0))[:, 0]
 
     def forward(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> tuple[Tensor, Tensor]:
         tokens, latent = self.input(self.filtered(current, past, mask), subject).split(self.sizes, dim=1)

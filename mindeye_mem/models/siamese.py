@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..files import Array
-from .blocks import Shapes
+from .blocks import Shapes, zeroed
 from .memory import Memory
 from ..settings import ModelConfig, SiameseConfig
 
@@ -55,9 +55,12 @@ class Siamese(nn.Module):
 
     def __init__(self, config: SiameseConfig, voxels: int) -> None:
         super().__init__()
-        self.voxels, self.size, self.count = voxels, config.patch_voxels, -(-voxels // config.patch_voxels)
+        self.voxels = voxels
+        self.size = config.patch_voxels
+        self.count = -(-voxels // config.patch_voxels)
         self.register_buffer("order", torch.arange(voxels))
-        self.embed, self.head = nn.Linear(self.size, config.width), nn.Linear(config.width, self.size)
+        self.embed = nn.Linear(self.size, config.width)
+        self.head = nn.Linear(config.width, self.size)
         self.position = nn.Parameter(torch.randn(self.count, config.width) / 2)
         self.lag = nn.Parameter(torch.zeros(config.num_past + 1, config.width))
         self.mask_token = nn.Parameter(torch.zeros(config.width))
@@ -65,8 +68,7 @@ class Siamese(nn.Module):
             *(_Block(config.width, False) for _ in range(config.encoder_blocks)), nn.LayerNorm(config.width)
         )
         self.decoder = nn.ModuleList(_Block(config.width, True) for _ in range(config.decoder_blocks))
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
+        zeroed(self.head)
 
     def patches(self, betas: Tensor) -> Tensor:
         "Standardised rows as (batch, patches, voxels in a patch). The last patch is padded with zeros."
@@ -81,9 +83,8 @@ class Siamese(nn.Module):
         context = self.encoder(self.embed(self.patches(earlier)) + self.position)
         tokens = self.mask_token.expand(len(later), self.count, -1)
         if shown.shape[1]:
-            seen = self.encoder(
-                self.embed(self.patches(later).take_along_dim(shown[..., None], 1)) + F.embedding(shown, self.position)
-            )
+            visible = self.patches(later).take_along_dim(shown[..., None], 1)
+            seen = self.encoder(self.embed(visible) + F.embedding(shown, self.position))
             tokens = tokens.scatter(1, shown[..., None].expand_as(seen), seen.to(tokens.dtype))
         tokens = tokens + self.position + F.embedding(lag, self.lag)[:, None]
         for block in self.decoder:
@@ -97,15 +98,16 @@ class Pretrained(Memory):
 
     def __init__(self, config: ModelConfig, shapes: Shapes, siamese: Siamese) -> None:
         super().__init__(config, shapes)
-        self.siamese, self.reach = siamese, min(config.num_past, len(siamese.lag) - 1)
+        self.siamese = siamese
+        self.reach = min(config.num_past, len(siamese.lag) - 1)
         self.shares = nn.Parameter(torch.tensor([0.7, 0.3])[: self.reach])
 
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "See `Memory.read`."
         slots = (~mask[:, : self.reach]).byte().argsort(dim=1, stable=True)[:, :2]
-        earlier, lags = past.take_along_dim(slots[..., None], 1).flatten(0, 1), slots.flatten() + 1
-        predicted = self.siamese.columns(self.siamese(earlier, earlier, lags[:, None][:, :0], lags)).unflatten(
-            0, slots.shape
-        )
+        earlier = past.take_along_dim(slots[..., None], 1).flatten(0, 1)
+        lags = slots.flatten() + 1
+        nothing = lags.new_empty(len(lags), 0)
+        predicted = self.siamese.columns(self.siamese(earlier, earlier, nothing, lags)).unflatten(0, slots.shape)
         expected = (predicted * (self.shares * mask.gather(1, slots))[..., None]).sum(1)
         return super().read(current - F.pad(expected, (0, current.shape[1] - expected.shape[1])), past, mask, subject)

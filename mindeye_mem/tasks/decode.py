@@ -18,8 +18,9 @@ from torch import Tensor
 from ..data.arrays import blocks
 from ..data.augment import augment, choose_changes
 from ..data.encoders import Codec, Encoder
-from ..data.targets import Table, send
+from ..data.targets import Table
 from ..data.windows import Window, Windows
+from ..devices import send
 from ..eval.images import pixcorr
 from ..eval.plots import render_pictures
 from ..eval.retrieval import POOL, rank_score, retrieval, similarities
@@ -69,7 +70,10 @@ class DecodeTask(Task):
         self, model: MindEye, config: DecodeConfig, train: Windows, valid: Windows, targets: Targets, team: Team
     ) -> None:
         super().__init__(model, len(train), team)
-        self.config, self.windows, self.targets, self.images = config, train, targets, train.trials.images
+        self.config = config
+        self.windows = train
+        self.targets = targets
+        self.images = train.trials.images
         usual = 1.0 if config.design == "light" else targets.codec.scale**-2
         self.blurry_weight = usual if config.blurry_weight is None else config.blurry_weight
         self.monitor = _Monitor(self, valid)
@@ -82,25 +86,26 @@ class DecodeTask(Task):
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "See `Task.draw`."
-        config, device, mine = self.config, self.team.device, self.team.share(len(picks))
-        images, mixed_epochs = self.images[picks], int(config.mixup_pct * step.epochs)
+        config = self.config
+        device = self.team.device
+        mine = self.team.share(len(picks))
+        images = self.images[picks]
+        mixed_epochs = int(config.mixup_pct * step.epochs)
         keep = step.rng.random(self.windows.slots[picks].shape) >= config.history_dropout
         tokens = self.targets.draw_tokens(images, step.rng, self.team)
-        window, latent = self.windows.gather(picks[mine], keep[mine]), self.targets.latents[images[mine]].float()
+        window = self.windows.gather(picks[mine], keep[mine])
+        latent = self.targets.latents[images[mine]].float()
         if step.epoch < mixed_epochs:
             partner, share = draw_mix(self.windows.subjects[picks], step.rng)
             other, own = partner[mine], send(share[mine], device)
             window = _mixed(window, self.windows.gather(picks[other], keep[other]), own)
             latent = _blend(latent, self.targets.latents[images[other]].float(), own)
-            temperature, rows = (
-                config.temperature_scale * TEMPERATURE,
-                send(mix_weights(images, partner, share), device),
-            )
+            temperature = config.temperature_scale * TEMPERATURE
+            rows = send(mix_weights(images, partner, share), device)
             weights = torch.stack([rows, rows.T])
         else:
-            temperature = config.temperature_scale * soft_temperature(
-                step.epoch - mixed_epochs, step.epochs - mixed_epochs
-            )
+            soft_epoch, soft_epochs = step.epoch - mixed_epochs, step.epochs - mixed_epochs
+            temperature = config.temperature_scale * soft_temperature(soft_epoch, soft_epochs)
             weights = soft_weights(tokens, temperature).repeat(2, 1, 1)
         sent = {"temperature": send(np.array(temperature, np.float32), device), "images": send(images, device)}
         return {"window": window, "tokens": tokens, "latent": latent, "weights": weights} | sent
@@ -146,18 +151,20 @@ class _Monitor:
 
     def scores(self) -> Validation:
         task, team, images = self.task, self.team, self.valid.trials.images
-        (distinct, own), cosines, errors = np.unique(images, return_inverse=True), [], []
+        distinct, own = np.unique(images, return_inverse=True)
+        cosines = []
+        errors = []
         for picks in blocks(np.arange(len(images)), 1, max(task.config.batch_size // task.config.grad_accum, 32)):
             mine = picks[team.share(len(picks))]
             tokens, latent = task.model(*self.valid.gather(mine))
             cosines.append(team.gather(similarities(tokens, self.targets.tokens, distinct), len(picks)))
             errors.append(team.gather(task.errors(latent, self.targets.latents[images[mine]]), len(picks)))
-        scores, blurry = torch.cat(cosines).cpu(), torch.cat(errors).mean().cpu()
+        scores = torch.cat(cosines).cpu()
+        blurry = torch.cat(errors).mean().cpu()
         temperature, losses = TEMPERATURE * task.config.temperature_scale, []
         for part in np.array_split(np.arange(len(own)), -(-len(own) // POOL)):
-            weights = (
-                similarities(self.targets.tokens[images[part]], self.targets.tokens, images[part]).cpu() / temperature
-            ).softmax(1)
+            alike = similarities(self.targets.tokens[images[part]], self.targets.tokens, images[part]).cpu()
+            weights = (alike / temperature).softmax(1)
             losses.append(contrastive(scores[part][:, own[part]] / temperature, weights, weights))
         clip = torch.stack(losses).mean()
         scalars = {"loss": task.total(clip, blurry).item(), "contrastive": clip.item(), "blurry": blurry.item()}

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.encoders import Codec
-from ..data.targets import Table, send
+from ..data.targets import Table
+from ..devices import send
 from ..eval.images import psnr
 from ..eval.plots import render_pictures
 from ..eval.realism import FeatureNet, realism
@@ -56,7 +57,9 @@ class _Denoising(Task):
         return self.noisy(self.material.images[picks], step.rng)
 
     def noisy(self, images: Array, rng: np.random.Generator, decoded: Tensor | None = None) -> Batch:
-        channel, segments, mine = self.net.channel, self.net.flow.config.segments, self.team.share(count := len(images))
+        channel = self.net.channel
+        segments = self.net.flow.config.segments
+        mine = self.team.share(count := len(images))
 
         def own(values: Array) -> Tensor:
             return send(values[mine], self.team.device)
@@ -66,13 +69,12 @@ class _Denoising(Task):
 
         latent, *deviation = self.material.latents[images[mine]].float().split(channel.shape[0], 1)
         true = channel.coordinates(unit(self.material.tokens[images[mine]]), latent)
-        condition = channel.condition(
-            channel.imitate(true, normal(true.shape[1])) if decoded is None else decoded[mine]
-        )
-        segment, way = (
-            ((np.arange(count) + (rng.random() if count < segments else 0)) * segments // count).astype(int),
-            rng.random(count, np.float32),
-        )
+        coordinates = channel.imitate(true, normal(true.shape[1])) if decoded is None else decoded[mine]
+        condition = channel.condition(coordinates)
+        offset = rng.random() if count < segments else 0  # a small batch reaches every segment in turn
+        segment = ((np.arange(count) + offset) * segments // count).astype(int)
+        way = rng.random(count, np.float32)
+        counts = np.bincount(segment[mine], minlength=segments)  # empty segments too: DDP needs every weight used
         return {
             "clean": channel.standard(latent + deviation[0] * normal(*channel.shape) if deviation else latent),
             "noise": normal(*channel.shape),
@@ -81,9 +83,7 @@ class _Denoising(Task):
             "t": own((1 - (segment + way) / segments).clip(1e-4).astype(np.float32)),
             "way": own(way),
             "aligned": self.material.aligned[images[mine]] if self.material.aligned else None,
-            "counts": dict(
-                enumerate(np.bincount(segment[mine], minlength=segments).tolist())
-            ),  # even if empty, for DDP
+            "counts": dict(enumerate(counts.tolist())),
             "count": count,
         }
 
@@ -95,28 +95,25 @@ class _Denoising(Task):
         return self.team.gather(values.float().reshape(len(values), -1).mean(1), batch["count"]).mean()
 
     def validation_batch(self) -> Batch:
+        images, decoded = self.material.valid_images[:256], self.material.valid_decoded[:256]
         with torch.autocast(self.team.device.type, enabled=False):
-            return self.noisy(
-                self.material.valid_images[:256], np.random.default_rng(0), self.material.valid_decoded[:256]
-            )
+            return self.noisy(images, np.random.default_rng(0), decoded)
 
     def decode(self, state: Tensor) -> Tensor:
         return self.material.codec.decode(self.net.channel.natural(state))
 
     def samples(self, count: int, draw: Callable[[Tensor, Condition], Tensor]) -> Tensor:
         decoded, channel = self.material.valid_decoded[:count], self.net.channel
-        noise = send(
-            np.random.default_rng(0).standard_normal((len(decoded), *channel.shape), np.float32), self.team.device
-        )
-        return torch.cat(
-            [self.decode(draw(e, channel.condition(z))).cpu() for e, z in zip(noise.split(64), decoded.split(64))]
-        )
+        noise = np.random.default_rng(0).standard_normal((len(decoded), *channel.shape), np.float32)
+        parts = zip(send(noise, self.team.device).split(64), decoded.split(64))
+        return torch.cat([self.decode(draw(start, channel.condition(given))).cpu() for start, given in parts])
 
     def scores(self, draw: Callable[[Tensor, Condition], Tensor]) -> dict[str, float]:
         loss, scalars = self.forward(self.validation_batch())
         scores = {name: value.item() for name, value in ({"loss": loss} | scalars).items()}
         if (count := self.job.fid_samples) and (features := self.material.features):
-            true, made = self.material.valid_pictures[:count], self.samples(count, draw)
+            true = self.material.valid_pictures[:count]
+            made = self.samples(count, draw)
             scores |= realism(features(true), features(made)) | {"sample_psnr": float(psnr(true, made).mean())}
         return {f"valid/{name}": value for name, value in scores.items()}
 
@@ -142,9 +139,8 @@ class FlowTask(_Denoising):
         error = self.mean((flow.velocity(inputs, features, batch["counts"]) - target).square(), batch)
         if batch["aligned"] is None:
             return error, {"velocity": error}
-        cosine = self.mean(
-            F.cosine_similarity(self.net.align(features), _on_grid(batch["aligned"], flow.side), dim=2), batch
-        )
+        theirs = _on_grid(batch["aligned"], flow.side)
+        cosine = self.mean(F.cosine_similarity(self.net.align(features), theirs, dim=2), batch)
         return error - self.config.align_weight * cosine, {"velocity": error, "alignment": cosine}
 
     def validate(self, pictures: int) -> Validation:
@@ -188,15 +184,12 @@ class CorrectTask(_Denoising):
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "See `Task.draw`."
-        batch, other = super().draw(picks, step), super().draw(np.roll(picks, 1), step)
-        chosen = send(
-            step.rng.random(len(picks))[self.team.share(len(picks))] < self.config.stray_share, self.team.device
-        )
+        batch = super().draw(picks, step)
+        other = super().draw(np.roll(picks, 1), step)
+        chosen = step.rng.random(len(picks))[self.team.share(len(picks))] < self.config.stray_share
+        strays = send(chosen, self.team.device) & (batch["t"] > 0.5)
         wrong = batch["condition"].blur + other["clean"] - other["condition"].blur
-        return batch | {
-            "true": batch["clean"],
-            "clean": torch.where((chosen & (batch["t"] > 0.5)).view(-1, 1, 1, 1), wrong, batch["clean"]),
-        }
+        return batch | {"true": batch["clean"], "clean": torch.where(strays.view(-1, 1, 1, 1), wrong, batch["clean"])}
 
     def estimates(self, batch: Batch) -> tuple[Tensor, Tensor]:
         "The generator's estimate of the clean latent, and the corrected one."
@@ -207,17 +200,16 @@ class CorrectTask(_Denoising):
                 features = flow.approximate(inputs, flow.features(self.prepared(batch, "start")), batch["way"])
             else:
                 features = flow.features(inputs)
-            estimate = here.clean(
-                here.noised(batch["clean"], batch["noise"]), flow.velocity(inputs, features, batch["counts"])
-            )
+            state = here.noised(batch["clean"], batch["noise"])
+            estimate = here.clean(state, flow.velocity(inputs, features, batch["counts"]))
         return estimate, self.model(estimate, batch["t"], batch["condition"].blur, features)
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        (estimate, corrected), here = self.estimates(batch), point(self.generator.path, batch["t"])
+        estimate, corrected = self.estimates(batch)
+        here = point(self.generator.path, batch["t"])
         true = batch["true" if "true" in batch else "clean"]
-        loss = self.mean(
-            (here.a / here.s).square().clamp(self.config.weight_floor, 5) * (corrected - true).square(), batch
-        )
+        weight = (here.a / here.s).square().clamp(self.config.weight_floor, 5)
+        loss = self.mean(weight * (corrected - true).square(), batch)
         seen, decoded = self.decode(true), self.decode(corrected)
         pictures = {"psnr": decoded.detach(), "frozen_psnr": self.decode(estimate)}
         scalars = {
@@ -239,10 +231,6 @@ class CorrectTask(_Denoising):
             return Validation(scores)
         batch = self.validation_batch()
         shown = np.linspace(0, len(batch["t"]) - 1, pictures).astype(int)  # from high noise to low
-        rows = dict(
-            zip(
-                ["seen", "frozen", "corrected"],
-                (self.decode(x[shown]) for x in (batch["clean"], *self.estimates(batch))),
-            )
-        )
+        states = zip(["seen", "frozen", "corrected"], [batch["clean"], *self.estimates(batch)])
+        rows = {name: self.decode(state[shown]) for name, state in states}
         return Validation(scores, picture=render_pictures(rows, self.material.simulated))

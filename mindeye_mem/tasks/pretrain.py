@@ -14,9 +14,9 @@ from torch import Tensor
 
 from ..data.arrays import blocks
 from ..data.history import foreign_history, history
-from ..data.targets import send
 from ..data.trials import Trials
 from ..data.windows import Scaler, scaled_rows
+from ..devices import send
 from ..errors import InputError
 from ..eval.plots import plot_betas, render
 from ..files import Array
@@ -48,7 +48,9 @@ class _Pairs:
             foreign = foreign_history(trials, config.num_past, "run")
             partners = np.where(foreign >= 0, partners, -1)
         usable = (partners >= 0).any(1)
-        self.rows, self.partners, self.controlled = trials.rows[usable], partners[usable], foreign is not partners
+        self.rows = trials.rows[usable]
+        self.partners = partners[usable]
+        self.controlled = foreign is not partners
         self.foreign = foreign[usable]
         self.betas = scaled_rows(
             trials, np.concatenate([self.rows, self.partners.ravel(), self.foreign.ravel()]), scaler, device
@@ -63,26 +65,23 @@ class PretrainTask(Task):
     def __init__(
         self, model: Siamese, config: PretrainConfig, train: Trials, valid: Trials, scaler: Scaler, team: Team
     ) -> None:
-        pairs, held = (
-            _Pairs(train, scaler, config, team.device, False),
-            _Pairs(valid, scaler, config, team.device, True),
-        )
+        pairs = _Pairs(train, scaler, config, team.device, False)
+        held = _Pairs(valid, scaler, config, team.device, True)
         super().__init__(model, len(pairs.rows), team)
-        self.config, self.pairs, self.held, self.simulated = config, pairs, held, train.recording.simulated
+        self.config = config
+        self.pairs = pairs
+        self.held = held
+        self.simulated = train.recording.simulated
         self.shown = min(max(round(config.visible * model.count), config.visible > 0), model.count - 1)
         if not self.examples:
-            need = (
-                "two trials in one run" if config.pairs == "lag" else "images that were shown twice, and their labels"
-            )
+            need = "two trials in one run" if pairs.by_lag else "images that were shown twice, and their labels"
             raise InputError(f"The training trials hold no pairs. --pairs {config.pairs} needs {need}.")
 
     def _draw(self, pairs: _Pairs, picks: Array, rng: np.random.Generator, foreign: bool = False) -> Batch:
         picks, device = picks.repeat(self.config.repeats), self.team.device
         slot = np.where(pairs.partners[picks] >= 0, rng.random(pairs.partners[picks].shape), -1).argmax(1)
-        shown, mine = (
-            rng.random((len(picks), self.model.count)).argsort(1)[:, : self.shown],
-            self.team.share(len(picks)),
-        )
+        shown = rng.random((len(picks), self.model.count)).argsort(1)[:, : self.shown]
+        mine = self.team.share(len(picks))
         earlier = (pairs.foreign if foreign else pairs.partners)[picks, slot]
         inputs = (
             pairs.betas[earlier[mine]],

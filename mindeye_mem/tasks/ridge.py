@@ -24,13 +24,13 @@ from .decode import Targets
 def _choose_penalty(x: Tensor, images: Array, held_x: Tensor, held_images: Array, targets: Targets) -> float:
     distinct, places = np.unique(np.append(images, held_images), return_inverse=True)
     tokens = torch.cat([unit(targets.tokens[part]).cpu() for part in blocks(distinct, 1, 256)])
-    products, (columns, own) = (tokens @ tokens.T).to(x.device), np.unique(places[len(x) :], return_inverse=True)
+    products = (tokens @ tokens.T).to(x.device)
+    columns, own = np.unique(places[len(x) :], return_inverse=True)
     penalties, results = x.shape[1] * torch.logspace(-3, 3, 13), []
     for solver in solvers(x, penalties):
         blend = x.new_zeros(len(held_x), len(distinct))
-        blend.index_add_(
-            1, torch.as_tensor(places[: len(x)], device=x.device), (held_x - x.mean(0)) @ solver + 1 / len(x)
-        )
+        shares = (held_x - x.mean(0)) @ solver + 1 / len(x)
+        blend.index_add_(1, torch.as_tensor(places[: len(x)], device=x.device), shares)
         dots = blend @ products
         cosines = (dots[:, columns] / (dots * blend).sum(1, keepdim=True).sqrt()).cpu().numpy()
         results.append((rank_score(cosines, own), cosines[np.arange(len(own)), own].mean()))
@@ -50,7 +50,8 @@ def _inputs(net: RidgeNet, windows: Windows, positions: Array) -> Tensor:
 def _penalty(
     net: RidgeNet, x: Tensor, own: Array, train: Windows, valid: Windows, subject: int, targets: Targets
 ) -> float:
-    trials, held = train.trials[own], np.flatnonzero(valid.subjects == subject)
+    trials = train.trials[own]
+    held = np.flatnonzero(valid.subjects == subject)
     if len(held):
         return _choose_penalty(x, trials.images, _inputs(net, valid, held), valid.trials.images[held], targets)
     few_images = len(trials) > 4 * len(np.unique(trials.images))

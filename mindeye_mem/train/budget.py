@@ -6,6 +6,7 @@
 __all__ = ['activations', 'Budget', 'estimate', 'announce']
 
 # %% ../../nbs/46_train.budget.ipynb #6981c298
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,7 @@ class Budget:
     parameters: int
     memory: int
     disk: int
+    host: int
 
 
 def estimate(model: nn.Module, config: EngineConfig, team: Team, per_row: int = 0) -> Budget:
@@ -48,49 +50,48 @@ def estimate(model: nn.Module, config: EngineConfig, team: Team, per_row: int = 
     mixed = choose_precision(config.precision, team.device) != torch.float32
     shards = team.size if sharded(team) else 1
     state = (4 * total + (8 + 4 * config.ema) * trained) // shards + 2 * mixed * total
-    passing = [
-        4 * trained // shards,
-        -(-config.batch_size // (team.size * config.grad_accum)) * per_row * (2 if mixed else 4),
-    ]
+    gradients = 4 * trained // shards
+    forward = math.ceil(config.batch_size / (team.size * config.grad_accum)) * per_row * (2 if mixed else 4)
+    passing = gradients + forward if team.size * config.grad_accum > 1 else max(gradients, forward)
     checkpoint = 8 * total + (8 + 4 * config.ema) * trained
     count = (config.ckpt_keep + 1 + len(config.milestones)) * config.ckpt_saving
-    return Budget(
-        total,
-        state + (sum(passing) if team.size * config.grad_accum > 1 else max(passing)),
-        4 * total + count * checkpoint,
-    )
+    host = checkpoint if config.ckpt_saving else 4 * total
+    return Budget(total, state + passing, 4 * total + count * checkpoint, host)
 
 # %% ../../nbs/46_train.budget.ipynb #3f69ca4f
+def _free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def _check_disks(*needs: tuple[Path, int]) -> None:
+    totals: dict[int, int] = {}
+    for folder, size in needs:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        disk = existing.stat().st_dev
+        totals[disk] = totals.get(disk, 0) + size
+        if totals[disk] > (left := shutil.disk_usage(existing).free):
+            sizes = f"it needs {size_text(totals[disk])}, and {size_text(left)} are free"
+            warn(f"The run will not fit on the disk of {existing}: {sizes}.")
+
+# %% ../../nbs/46_train.budget.ipynb #6863dee0
 def announce(
     budget: Budget, config: EngineConfig, device: torch.device, data: int, cache: Path, cache_growth: int = 0
 ) -> int:
     "Say what a run with `data` bytes of betas and targets needs, and return the room on the device for them."
-    free = psutil.virtual_memory().available
-    if device.type == "cuda":
-        free = (
-            torch.cuda.mem_get_info(device)[0]
-            + torch.cuda.memory_reserved(device)
-            - torch.cuda.memory_allocated(device)
-        )
+    free = _free_memory(device)
     note(
-        f"{budget.parameters:,} parameters. Estimated memory: "
-        f"{size_text(budget.memory)} to train and {size_text(data)} of data ({size_text(free)} free on the "
-        f"{device.type} device). Estimated disk: {size_text(cache_growth)} more cache, {size_text(budget.disk)} for "
-        "weights and checkpoints."
+        f"{budget.parameters:,} parameters.\n"
+        f"Estimated memory: {size_text(budget.memory)} to train and {size_text(data)} of data "
+        f"({size_text(free)} free on the {device.type} device), and {size_text(budget.host)} on the host to save.\n"
+        f"Estimated disk: {size_text(cache_growth)} more cache, {size_text(budget.disk)} for weights and checkpoints."
     )
     if budget.memory > free:
         warn("Training will probably not fit in memory. Try a smaller --batch_size or --preset, or --grad_accum.")
-    needs: dict[int, tuple[Path, int]] = {}
-    for folder, size in [(cache, cache_growth), (Path(config.output_dir), budget.disk)]:
-        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-        disk = existing.stat().st_dev
-        needs[disk] = (existing, size + needs.get(disk, (existing, 0))[1])
-    for folder, size in needs.values():
-        if size > (left := shutil.disk_usage(folder).free):
-            warn(
-                f"The run will not fit on the disk of {folder}: it needs {size_text(size)}, and {size_text(left)} "
-                "are free."
-            )
+    elif budget.host + budget.memory * (device.type == "cpu") > _free_memory(torch.device("cpu")):
+        warn("The host's memory will probably not hold a checkpoint's copy. Ask for more, or use a smaller --preset.")
+    _check_disks((cache, cache_growth), (Path(config.output_dir), budget.disk))
     room = int(0.9 * free) - budget.memory
     if device.type == "cuda" and data > room:
         note("The data do not all fit on the GPU beside the model, so some stream from the host.")

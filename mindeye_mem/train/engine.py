@@ -48,8 +48,12 @@ def _signals(team: Team) -> Iterator[list[int]]:
 class _Training:
     def __init__(self, task: Task, config: EngineConfig, run: Run) -> None:
         self.task, self.team, self.config, self.run = task, task.team, config, run
-        self.stepper, self.checkpoints = Stepper(task, config), Checkpoints(run.path / "checkpoints", config.ckpt_keep)
-        self.step, self.score, self.best, self.sums = 0, None, Weights(), dict[str, Tensor]()
+        self.stepper = Stepper(task, config)
+        self.checkpoints = Checkpoints(run.path / "checkpoints", config.ckpt_keep)
+        self.step = 0
+        self.score = None
+        self.best = Weights()
+        self.sums = dict[str, Tensor]()
         if found := self.team.lead(self.checkpoints.latest):
             folder, position = found
             restore(self.stepper.updater.state(), folder / "state.safetensors")
@@ -83,11 +87,8 @@ class _Training:
         with self.stepper.updater.averaged(), torch.no_grad():
             with self.stepper.autocast():
                 result = self.task.validate(config.n_samples_save or 8 * (config.wandb_log or config.tensorboard))
-            if (
-                result.score is not None
-                and math.isfinite(result.score)
-                and (self.score is None or result.score >= self.score)
-            ):
+            best = -math.inf if self.score is None else self.score
+            if result.score is not None and math.isfinite(result.score) and result.score >= best:
                 self.score, self.best = result.score, {}  # the old copy goes first, so that its memory is reused
                 self.best = snapshot(self.task.model.state_dict(), self.team)
         _training_mode(self.task)
@@ -95,11 +96,14 @@ class _Training:
 
     def summarise(self) -> tuple[dict[str, float], Validation]:
         plan = self.stepper.plan
-        epoch, count = math.ceil(self.step / plan.per_epoch), (self.step - 1) % plan.per_epoch + 1
+        epoch = math.ceil(self.step / plan.per_epoch)
+        count = (self.step - 1) % plan.per_epoch + 1
         row = {"step": self.step, "epoch": epoch, "lr": plan.learning_rate(self.step - 1)}
         row |= {f"train/{name}": total.item() / count for name, total in self.sums.items()}
         result = self.validate() if epoch % self.config.valid_interval == 0 or self.step == plan.steps else Validation()
-        (step, start), self.sums, self.timed_from = self.timed_from, {}, (self.step, time.monotonic())
+        step, start = self.timed_from
+        self.sums = {}
+        self.timed_from = (self.step, time.monotonic())
         return row | result.scalars | {"seconds_per_step": (time.monotonic() - start) / (self.step - step)}, result
 
     def milestone(self) -> str:
@@ -116,15 +120,10 @@ class _Training:
         self.check()
         self.team.lead(self.checkpoints.wait)  # so that the host holds one snapshot at a time
         files = {"state.safetensors": snapshot(self.stepper.updater.state(), self.team)}
-        position = {
-            "step": self.step,
-            "score": self.score,
-            "sums": {name: total.item() for name, total in self.sums.items()},
-        }
+        files |= {"best.safetensors": self.best} if self.best else {}
+        sums = {name: total.item() for name, total in self.sums.items()}
         if self.team.rank == 0:
-            self.checkpoints.save(
-                files | ({"best.safetensors": self.best} if self.best else {}), position, self.milestone()
-            )
+            self.checkpoints.save(files, {"step": self.step, "score": self.score, "sums": sums}, self.milestone())
         self.saved_at = time.monotonic()
 
     def finish(self) -> None:
@@ -161,15 +160,11 @@ def _loop(training: _Training, log: Log, caught: list[int]) -> None:
             if config.ckpt_saving and (stop or due or failed):
                 training.save()
             if stop and training.step < plan.steps:
-                advice = (
-                    "Continue with --resume_from_ckpt."
-                    if config.ckpt_saving
-                    else "Nothing was saved: --ckpt_saving is off."
-                )
                 team.lead(training.checkpoints.wait)
-                raise Stopped(
-                    f"Stopped by a signal after step {training.step} of {plan.steps}, in {training.run.path}. {advice}"
-                )
+                message = f"Stopped by a signal after step {training.step} of {plan.steps}, in {training.run.path}."
+                if config.ckpt_saving:
+                    raise Stopped(f"{message} Continue with --resume_from_ckpt.")
+                raise Stopped(f"{message} Nothing was saved: --ckpt_saving is off.")
 
 # %% ../../nbs/48_train.engine.ipynb #6b18cbfa
 @contextmanager

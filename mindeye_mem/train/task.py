@@ -91,16 +91,16 @@ class Plan:
 
     def picks(self, step: int) -> Array:
         "The examples of a step, counted from 0."
-        (epoch, index), size = divmod(step, self.per_epoch), self.config.batch_size
+        epoch, index = divmod(step, self.per_epoch)
+        size = self.config.batch_size
         end = None if index == self.per_epoch - 1 else (index + 1) * size
         return _shuffled(self.examples, self.config.seed, epoch)[index * size : end]
 
     def learning_rate(self, step: int) -> float:
         "The learning rate of a step."
         warmup = 2 * self.per_epoch if self.config.warmup_steps is None else self.config.warmup_steps
-        return self.config.max_lr * _schedule(
-            self.config.lr_scheduler_type, step, min(warmup, self.steps // 3), self.steps
-        )
+        share = _schedule(self.config.lr_scheduler_type, step, min(warmup, self.steps // 3), self.steps)
+        return self.config.max_lr * share
 
 
 @lru_cache(maxsize=1)
@@ -116,11 +116,9 @@ def _schedule(kind: str, step: int, warmup: int, steps: int) -> float:
         return 1 / 3 + 2 / 3 * step / steps
     if kind == "cycle":
         peak = max(warmup - 1, 0)
-        return (
-            ease(1 / 25, 1, step / peak)
-            if step < peak
-            else ease(1, 1 / 25_000, (step - peak) / max(steps - 1 - peak, 1))
-        )
+        if step < peak:
+            return ease(1 / 25, 1, step / peak)
+        return ease(1, 1 / 25_000, (step - peak) / max(steps - 1 - peak, 1))
     if step < warmup:
         return (step + 1) / warmup
     return ease(1, 0, (step - warmup) / (steps - warmup)) if kind == "cosine" else 1.0

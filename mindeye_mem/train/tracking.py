@@ -51,7 +51,10 @@ class Log:
     "The record of a run. Only the first rank opens and writes it."
 
     def __init__(self, run: Run, config: JobConfig) -> None:
-        self.run, self.config, self.path, self.trackers = run, config, run.path / "log.jsonl", list[Any]()
+        self.run = run
+        self.config = config
+        self.path = run.path / "log.jsonl"
+        self.trackers = list[Any]()
 
     def open(self, step: int) -> None:
         "Start, or resume, after `step` steps."
@@ -60,11 +63,10 @@ class Log:
 
     def write(self, row: Mapping[str, float], picture: Image | None = None) -> None:
         "Append a row, which has a `step`."
+        line = json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()})
         try:
             with self.path.open("a") as file:
-                file.write(
-                    json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()}) + "\n"
-                )
+                file.write(line + "\n")
         except OSError as error:
             raise MindEyeError(
                 f"Cannot write {self.path}: {error.strerror}. Free some space, then use --resume_from_ckpt."

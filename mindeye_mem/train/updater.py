@@ -55,7 +55,8 @@ class Updater:
             }
         self.average = {name: p.detach().clone() for name, p in self.parameters.items()} if config.ema else {}
         self.scale = torch.full((), _FIRST_SCALE if self.dtype == torch.float16 else 1.0, device=device)
-        self.clean_steps, self.broken = torch.zeros((), device=device), torch.zeros((), dtype=torch.bool, device=device)
+        self.clean_steps = torch.zeros((), device=device)
+        self.broken = torch.zeros((), dtype=torch.bool, device=device)
 
     def backward(self, loss: Tensor) -> None:
         "Add a loss's gradients."
@@ -66,10 +67,14 @@ class Updater:
     def update(self, step: int, learning_rate: float) -> None:
         "Apply the gradients, and clear them."
         norm = whole(torch.nn.utils.get_total_norm([p.grad for p in self.parameters.values() if p.grad is not None]))
-        overflow, limit, scaled = ~norm.isfinite(), self.config.clip_grad_norm, self.dtype == torch.float16
+        overflow = ~norm.isfinite()
+        limit = self.config.clip_grad_norm
+        scaled = self.dtype == torch.float16
         self.broken |= overflow & (self.scale <= 1)
         self.optimizer.found_inf = (overflow | self.broken).float()
-        self.optimizer.grad_scale = torch.maximum(self.scale, norm / limit) if limit else self.scale if scaled else None
+        self.optimizer.grad_scale = self.scale if scaled else None
+        if limit:
+            self.optimizer.grad_scale = torch.maximum(self.scale, norm / limit)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.step()
