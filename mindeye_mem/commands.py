@@ -77,10 +77,13 @@ def _only(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
 def _print_results(folder: Path, brief: bool = False) -> None:
     saved = read_json(folder / "metrics.json")
     figures = pd.DataFrame(saved["figures"])
+    figures = figures[figures["value"].notna()]  # a warning has said why each of the others was skipped
     for section in figure_sections(figures[~figures["scored"].str.contains("window")] if brief else figures):
         print(f"\n{section}")
-    written = sorted(path.name for path in folder.glob("*") if path.suffix in (".html", ".png", ".csv"))
-    print(f"\n{saved.get('verdict', '')}\nSaved in {folder}: {listed(written)}")
+    if "verdict" in saved:
+        print(f"\n{saved['verdict']}")
+    names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
+    print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
 # %% ../nbs/88_commands.ipynb #96d8476e
 def _train(flags: dict[str, Any]) -> None:

@@ -142,7 +142,8 @@ def recognise(path: Path, trials: Trials) -> Array:
     moved = now["digest"].map(saved.drop_duplicates("digest").set_index("digest")["split"])
     lost = saved[~saved["digest"].isin(now["digest"]) & saved["subject"].isin(now["subject"][pd.notna(there)])]
     changed = now.merge(lost, how="left", on=["subject", "trial"])["split"]
-    return np.asarray(pd.Series(there, dtype=object).fillna(moved).fillna(changed).fillna(""), object)
+    clues = [np.asarray(clue, object) for clue in (there, moved, changed)]
+    return np.select([pd.notna(clue) for clue in clues], clues, "")
 
 # %% ../../nbs/14_data.splits.ipynb #54a92e79
 def learned_from(run: PathLike, trials: Trials) -> int:

@@ -87,10 +87,8 @@ def picture_figures(
             score = scorer(metric, true, device)
         except InputError as error:
             warn(f"Skipping {metric}. {error}")
-            rows += [
-                {"scored": name, "metric": metric, "value": np.nan, "n": 0, "note": f"skipped. {error}"}
-                for name in sets
-            ]
+            blank = dict.fromkeys(["value", "low", "high", "chance", "pool"], np.nan)
+            rows += [{"scored": name, "metric": metric, **blank, "n": 0, "note": f"skipped. {error}"} for name in sets]
             continue
         baseline = score(mean.expand(len(true), -1, -1, -1), np.arange(len(true))) if metric in PIXEL_METRICS else None
         for name, (decoded, own) in sets.items():
