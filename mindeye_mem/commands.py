@@ -24,7 +24,7 @@ from .data.trials import Trials
 from .data.write import check_new, new_folder, write_nsd, write_study
 from .decoder import Decoder
 from .devices import default_device
-from .errors import InputError, listed, warn
+from .errors import InputError, listed, note, warn
 from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
 from .eval.report import figure_sections
 from .eval.scores import chosen_metrics, score_pictures
@@ -103,13 +103,15 @@ def _prepare(flags: dict[str, Any]) -> None:
     metrics = flags.pop("metrics", False)
     config = _configured(DecodeConfig, flags)
     parts = _parts(config)
-    fill_cache(config, parts, *frozen_networks(config, parts.train), default_device())
+    networks = frozen_networks(config, parts.train)
     for name in (*TWO_WAY, *DISTANCES) if metrics else ():
         try:
             metric_network(name)
         except InputError as error:
             warn(f"{name} will be skipped. {error}")
-    print(f"The models are fetched, and the targets are in {cache_folder(config.cache_dir)}.")
+    note("Nothing more is downloaded. If you stop now, training will encode the pictures that are left.")
+    fill_cache(config, parts, *networks, default_device())
+    print(f"The targets are in {cache_folder(config.cache_dir)}.")
 
 
 def _pretrain(flags: dict[str, Any]) -> None:

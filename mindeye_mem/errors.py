@@ -10,11 +10,14 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tqdm.auto import tqdm
+with warnings.catch_warnings():  # without ipywidgets a notebook gets text bars, which needs no warning
+    warnings.filterwarnings("ignore", "IProgress not found")
+    from tqdm.auto import tqdm
 
 # %% ../nbs/00_errors.ipynb #5c982c58
 class MindEyeError(Exception):
@@ -45,7 +48,8 @@ def reading(what: object, advice: str = "It may be damaged or cut short: copy or
     except FileNotFoundError as error:
         raise InputError(f"Cannot read {what}: {error.strerror or error}. Check the name, or fetch it.") from error
     except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        cause = cause.rstrip(".") if len(cause) <= 300 else cause[:300].rsplit(" ", 1)[0] + " [...]"
         raise InputError(f"Cannot read {what}: {cause}. {advice}") from error
 
 # %% ../nbs/00_errors.ipynb #466f9a70

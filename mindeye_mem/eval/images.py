@@ -121,7 +121,9 @@ def metric_network(name: str) -> Encoder:
         reading(f"the weights of {model}", "Fetch them where there is internet, with `mindeye_mem prepare --metrics`."),
         _impatient(),
     ):
-        net = frozen(create_feature_extractor(frozen(_pretrained(model)), {node: "features"}))
+        net = frozen(
+            create_feature_extractor(frozen(_pretrained(model)), {node: "features"}, suppress_diff_warning=True)
+        )
     return Encoder(name, size, net, lambda pictures: net(normalise(pictures))["features"])
 
 

@@ -7,6 +7,7 @@ __all__ = ['Team', 'join_team', 'leave_team', 'sharded', 'spread', 'whole', 'exp
 
 # %% ../../nbs/40_train.team.ipynb #84fb7f4c
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -110,7 +111,9 @@ def sharded(team: Team) -> bool:
 def spread(task: torch.nn.Module, team: Team) -> torch.nn.Module:
     "`task`, ready to train on all ranks."
     if not sharded(team):
-        prepared: torch.nn.Module = _accelerator().prepare_model(task) if team.size > 1 else task
+        with warnings.catch_warnings():  # Accelerate cannot yet pass the keyword's new name
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            prepared: torch.nn.Module = _accelerator().prepare_model(task) if team.size > 1 else task
         return prepared
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
