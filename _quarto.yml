@@ -9,6 +9,9 @@ format:
     toc: true
     html-math-method: mathml
     code-overflow: wrap
+    grid:
+      body-width: 940px
+      margin-width: 200px
 
 website:
   title: mindeye_mem

@@ -50,4 +50,5 @@ print(
     .groupby("method", sort=False)[["brain_to_image_top1", "pixcorr"]]
     .agg(["mean", "min", "max"])
     .round(3)
+    .to_string()
 )
