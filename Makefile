@@ -33,7 +33,7 @@ export: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev $(if $(WITH_QUARTO),$(QUARTO_ENV))
 	$(WITH_QUARTO) $(BIN)/nbdev_docs
 	$(WITH_QUARTO) $(BIN)/nbdev_readme
-	$(BIN)/python tools/check_links.py _docs
+	$(BIN)/python tools/check_site.py _docs
 
 $(QUARTO_ENV):
 	@command -v micromamba >/dev/null || { echo "The docs need Quarto (https://quarto.org), or micromamba to fetch it."; exit 1; }

@@ -9,6 +9,7 @@ format:
     toc: true
     html-math-method: mathml
     code-overflow: wrap
+    tbl-colwidths: false
     grid:
       body-width: 940px
       margin-width: 200px
@@ -39,7 +40,9 @@ website:
       - section: Foundations
         contents: "0*.ipynb"
       - section: Data
-        contents: ["1*.ipynb", "2*.ipynb"]
+        contents:
+          - auto: "1*.ipynb"
+          - auto: "2*.ipynb"
       - section: Models and losses
         contents: "3*.ipynb"
       - section: Training
@@ -51,4 +54,6 @@ website:
       - section: Workflows
         contents: "7*.ipynb"
       - section: Interface
-        contents: ["8*.ipynb", "9*.ipynb"]
+        contents:
+          - auto: "8*.ipynb"
+          - auto: "9*.ipynb"
