@@ -46,9 +46,7 @@ def scorable(fitted: Fitted, trials: Trials) -> Trials:
     "The labelled trials, of which there must be some."
     fitted.check(trials)
     if not len(trials.labelled):
-        raise InputError(
-            f"The {trials.name} split of these data has no trials with a known picture, so nothing can be scored."
-        )
+        raise InputError(f"None of these trials ({trials.name}) has a known picture, so nothing can be scored.")
     return trials.labelled
 
 

@@ -126,7 +126,7 @@ class Fitted:
                 )
         if not len(trials):
             raise InputError(
-                f"There are no trials in the {trials.name} split of these data. Choose another, such as --split all."
+                f"There are no trials in the split {trials.name!r} of these data. Choose another, such as --split all."
             )
 
     def windows(self, trials: Trials) -> Windows:

@@ -53,9 +53,10 @@ def download_advice(root: Path, subjects: Sequence[int]) -> str:
         sizes |= {f"{shards}/train/{k}.tar": shard_size for k in absent}
     if not sizes:
         return ""
+    files = f"{len(sizes)} missing files" if len(sizes) > 1 else "missing file"
     command = ["hf", "download", "pscotti/mindeyev2", *sizes, "--repo-type", "dataset", "--local-dir", str(root)]
     return (
-        f"Accept NSD's terms at https://naturalscenesdataset.org, then fetch the {len(sizes)} missing files "
+        f"Accept NSD's terms at https://naturalscenesdataset.org, then fetch the {files} "
         f"(about {sum(sizes.values()) / 1e9:.2f} GB) with:\n  {shlex.join(command)}"
     )
 
