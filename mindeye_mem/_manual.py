@@ -72,7 +72,8 @@ class Definitions:
         if all(isinstance(node, ast.Import | ast.ImportFrom) for node in tree.body):
             return  # nbdev removes it
         entries = [_entry(node, source) for node in _named(tree) if not node.name.startswith("_")]
-        label = "Source" if entries else "The code for this"
+        names = dict.fromkeys(re.findall(r"^(?:def |class )?(\w+)(?:\(|:| =)", source, re.MULTILINE))
+        label = "Source" + " of " * bool(names) + ", ".join(f"<code>{name}</code>" for name in names)
         folded = f"<details><summary>{label}</summary>\n\n````python\n{source}\n````\n\n</details>"
         cell.update(cell_type="markdown", source="\n\n".join([*entries, folded]), directives_={})
         for key in ("outputs", "execution_count"):
