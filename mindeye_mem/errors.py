@@ -87,7 +87,7 @@ def progress(items: Iterable[Any] | None, label: str, **options: Any) -> Any:
     if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         lines = {
             "mininterval": 60,
-            "maxinterval": 60,
+            "miniters": 1,  # or tqdm's monitor thread repeats stale lines when the work slows down
             "position": 0,
             "bar_format": "{desc}: {percentage:3.0f}% {r_bar}",
         }
