@@ -31,6 +31,7 @@ export: $(VENV)/.installed-dev
 	$(BIN)/nbdev_export
 
 docs: $(VENV)/.installed-dev $(if $(WITH_QUARTO),$(QUARTO_ENV))
+	rm -rf _proc  # nbdev's cache misses a page whose content comes from another notebook
 	$(WITH_QUARTO) $(BIN)/nbdev_docs
 	$(WITH_QUARTO) $(BIN)/nbdev_readme
 	$(BIN)/python tools/check_site.py _docs
