@@ -55,7 +55,8 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         net = Siamese(config, len(kept))
     if grid := recording.grids.get(subject):
         net.order.copy_(torch.from_numpy(patch_order(np.argwhere(grid.mask)[kept], config.patch_voxels)))
-    if outside := learned_from(config.init_from, parts.valid) + learned_from(config.init_from, parts.test):
+    others = np.setdiff1d(np.arange(len(recording.timeline)), parts.train.rows)
+    if outside := learned_from(config.init_from, Trials(recording, others)):
         raise InputError(
             f"{config.init_from} learned from {outside} trials that are held out here. Give its split as --split_file."
         )

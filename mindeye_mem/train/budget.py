@@ -66,14 +66,15 @@ def _free_memory(device: torch.device) -> int:
 
 
 def _check_disks(*needs: tuple[Path, int]) -> None:
-    totals: dict[int, int] = {}
+    disks: dict[int, tuple[Path, int]] = {}
     for folder, size in needs:
         existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
         disk = existing.stat().st_dev
-        totals[disk] = totals.get(disk, 0) + size
-        if totals[disk] > (left := shutil.disk_usage(existing).free):
-            sizes = f"it needs {size_text(totals[disk])}, and {size_text(left)} are free"
-            warn(f"The run will not fit on the disk of {existing}: {sizes}.")
+        disks[disk] = (existing, size + disks.get(disk, (existing, 0))[1])
+    for folder, size in disks.values():
+        if size > (left := shutil.disk_usage(folder).free):
+            sizes = f"it needs {size_text(size)}, and {size_text(left)} are free"
+            warn(f"The run will not fit on the disk of {folder}: {sizes}.")
 
 # %% ../../nbs/46_train.budget.ipynb #6863dee0
 def announce(
