@@ -1,4 +1,4 @@
-"""The commands in the guides must be ones that the command line takes. Running them all takes about an hour."""
+"""The commands in the guides must be ones that the command line takes."""
 
 import json
 import re
