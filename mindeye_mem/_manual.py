@@ -26,15 +26,20 @@ def _header(node: Any, source: str) -> str:
     return re.sub(r"(?<=\()(self|cls)\b(, )?", "", text).removesuffix(":")
 
 # %% ../nbs/08_manual.ipynb #2017879d
+def _private_bases(node: Any) -> list[type]:
+    "The bases of a class of the public interface, most distant first, up to one that is public itself."
+    kind = getattr(mindeye_mem, node.name) if node.name in mindeye_mem.__all__ else None
+    if kind is None or kind.__doc__ != ast.get_docstring(node):  # a network is also called `Corrector`
+        return []
+    bases = takewhile(lambda base: base.__name__ not in mindeye_mem.__all__, kind.__mro__[1:])
+    return [base for base in bases if base.__module__.startswith("mindeye_mem")][::-1]
+
+
 def _members(node: Any, source: str) -> dict[str, tuple[str, str]]:
     "The signature and docstring of the constructor and of each public member."
     members: dict[str, tuple[str, str]] = {}
-    if node.name in mindeye_mem.__all__ and (kind := getattr(mindeye_mem, node.name)).__doc__ == ast.get_docstring(
-        node
-    ):
-        bases = takewhile(lambda base: base.__name__ not in mindeye_mem.__all__, kind.__mro__[1:])
-        for text in [inspect.getsource(base) for base in bases if base.__module__.startswith("mindeye_mem")][::-1]:
-            members |= _members(ast.parse(text).body[0], text)
+    for text in map(inspect.getsource, _private_bases(node)):
+        members |= _members(ast.parse(text).body[0], text)
     for member in _named(node):
         signature = _header(member, source).removeprefix("def ")
         if any("property" in ast.unparse(decorator) for decorator in member.decorator_list):

@@ -86,12 +86,13 @@ def progress(items: Iterable[Any] | None, label: str, **options: Any) -> Any:
     hidden = os.environ.get("RANK", "0") != "0" or not _log.isEnabledFor(logging.INFO)
     if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         lines = {
+            "file": _Lines(),
             "mininterval": 60,
             "miniters": 1,  # or tqdm's monitor thread repeats stale lines when the work slows down
             "position": 0,
             "bar_format": "{desc}: {percentage:3.0f}% {r_bar}",
         }
-        options = lines | {"file": _Lines()} | options
+        options = lines | options
     return tqdm(items, desc=label, disable=hidden, delay=1, leave=False, **options)
 
 # %% ../nbs/00_errors.ipynb #f41feae3

@@ -31,15 +31,13 @@ from .losses import unit
 # %% ../nbs/72_evaluation.ipynb #18b99368
 def overlap_warning(fitted: Fitted, trials: Trials) -> list[str]:
     "A sentence if some of these labelled trials were trained on."
-    counts = {
-        "": (fitted.past_split(trials)[trials.rows] == "train").sum(),
-        " by the run that this one started from": learned_from(fitted.config.init_from, trials),
-    }
-    return [
-        f"{count} of these {len(trials)} trials were trained on{by}, so their scores are too good."
-        for by, count in counts.items()
-        if count
-    ][:1]
+    if count := (fitted.past_split(trials)[trials.rows] == "train").sum():
+        by = ""
+    elif count := learned_from(fitted.config.init_from, trials):
+        by = " by the run that this one started from"
+    else:
+        return []
+    return [f"{count} of these {len(trials)} trials were trained on{by}, so their scores are too good."]
 
 
 def scorable(fitted: Fitted, trials: Trials) -> Trials:

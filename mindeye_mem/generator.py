@@ -68,7 +68,6 @@ class Generator(Trained):
     def write(self, trials: Trials, out: PathLike, **sampling: Any) -> None:
         "Write the pictures, named by trial, and a grid with the controls into the new folder `out`."
         chain, config = self._with(sampling)
-        chain.fitted.check(trials)
         write_pictures(chain, trials, out, config)
 
     def evaluate(self, trials: Trials, metrics: Sequence[str] | str = QUICK_METRICS, **sampling: Any) -> pd.DataFrame:

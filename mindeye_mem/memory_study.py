@@ -35,7 +35,7 @@ from .fitting import data_facts, fit_decoder, frozen_networks, pretrained_parts
 from .presets import anchored, resolve
 from .run_report import autocorrelation_plot, caveats, picture_sections
 from .runs import FORMAT, Run, check_unchanged, occupied, open_run
-from .saved import data_settings, refuse_data_settings
+from .saved import data_settings, refuse_data_settings, run_at
 from .settings import DecodeConfig, StudyConfig
 from .train.team import join_team
 
@@ -245,6 +245,5 @@ def compare(trials: Trials | Split, out: PathLike, preset: str = "small", **sett
     "The memory study, in the folder `out`. `settings` are the flags of `mindeye_mem compare`."
     refuse_data_settings(settings)
     parts = trials if isinstance(trials, Split) else split(trials)
-    place = {"output_dir": Path(out).absolute().parent, "model_name": Path(out).absolute().name}
     with tempfile.TemporaryDirectory() as folder:
-        return run_study(parts, data_settings(parts, settings | place, folder), preset)
+        return run_study(parts, data_settings(parts, settings | run_at(out), folder), preset)

@@ -100,6 +100,7 @@ def _grid(chain: Chain, trials: Trials, config: SamplingConfig) -> Image:
 # %% ../nbs/76_reconstructions.ipynb #af976bf1
 def write_pictures(chain: Chain, trials: Trials, out: PathLike, config: SamplingConfig) -> None:
     "Write a new folder with `grid.png`, and a folder for each kind with a picture for each trial."
+    chain.fitted.check(trials)
     with new_folder(out, trials.recording.simulated) as folder:
         for kind, pictures in Reconstructions(chain, trials, config).rows().items():
             (folder / kind).mkdir()
