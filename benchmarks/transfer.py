@@ -31,6 +31,7 @@ for seed in range(3):
         warm = plain | {"init_from": source.path}
         methods = {
             "ridge": [mm.Ridge("tiny")],
+            "encoding model": [mm.Encoding("tiny", memory="none")],
             "from scratch": [mm.Decoder("tiny", max_lr=rate, **plain) for rate in (1e-2, 2e-3)],
             "adapted, all weights": [mm.Decoder("tiny", max_lr=rate, **warm) for rate in (1e-2, 2e-3)],
             "adapted, input layer only": [

@@ -10,13 +10,14 @@ __all__ = []
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-# %% ../nbs/89_api.ipynb #14d82361
+# %% ../nbs/89_api.ipynb #2621c3e0
 _HOMES = {
     "data.read": ["read"],
+    "data.public": ["fetch"],
     "data.simulate": ["simulate"],
     "data.splits": ["split"],
     "data.trials": ["Trials", "combine"],
-    "decoder": ["Decoder", "Ridge"],
+    "decoder": ["Decoder", "Encoding", "Ridge"],
     "pretrainer": ["Pretrainer"],
     "generator": ["Generator", "Corrector"],
     "memory_study": ["compare"],

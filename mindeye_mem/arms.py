@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Job', 'jobs', 'design_hits', 'differences', 'verdict']
 
-# %% ../nbs/77_arms.ipynb #21df34f1
-from collections.abc import Mapping, Sequence
+# %% ../nbs/77_arms.ipynb #2e857290
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from .eval.statistics import estimate
 from .files import Array
 from .settings import StudyConfig
 
-# %% ../nbs/77_arms.ipynb #d2a1f1b9
+# %% ../nbs/77_arms.ipynb #b050ad1b
 @dataclass(frozen=True)
 class Job:
     "One training: an arm, a seed counted from 0, and the settings that make the arm."
@@ -30,9 +30,18 @@ class Job:
     settings: Mapping[str, Any]
 
     @property
+    def closed_forms(self) -> tuple[object, ...]:
+        "All that its closed forms depend on, within a study. Networks for which this is equal share them."
+        memory, control = self.settings["memory"], self.settings.get("control")
+        own = self.name if "design" in self.settings or memory == "siamese" else None
+        return own, memory == "none", control, self.seed if control == "other_run" else 0
+
+    @property
     def name(self) -> str:
         "Its folder's name."
-        return "-".join([*self.settings.values(), f"seed{self.seed}"])
+        return "-".join(
+            [*(key if value is True else value for key, value in self.settings.items()), f"seed{self.seed}"]
+        )
 
 
 def jobs(study: StudyConfig) -> list[Job]:
@@ -49,7 +58,16 @@ def jobs(study: StudyConfig) -> list[Job]:
         arms[f"{study.memories[0]}, future trials"] = {"memory": study.memories[0], "control": "future"}
     baselines = {"ridge": "none", "ridge + lag filter": "filter"} if "ridge" in study.arms else {}
     closed_form = [Job(arm, 0, {"design": "ridge", "memory": memory}) for arm, memory in baselines.items()]
-    return closed_form + [Job(arm, seed, settings) for arm, settings in arms.items() for seed in range(study.seeds)]
+    networks = [Job(arm, seed, settings) for arm, settings in arms.items() for seed in range(study.seeds)]
+    encodings: dict[str, dict[str, Any]] = {
+        "encoding": {"memory": "none"},
+        "encoding + standardised runs": {"memory": "none", "standardise_runs": True},
+        "encoding + lag filter": {"memory": "filter"},
+    }
+    if "other_run" in study.arms:
+        encodings["encoding + lag filter, other runs"] = {"memory": "filter", "control": "other_run"}
+    more = [Job(arm, 0, {"design": "encoding"} | settings) for arm, settings in encodings.items()]
+    return closed_form + networks + more * ("encoding" in study.arms)
 
 # %% ../nbs/77_arms.ipynb #4e5cb37d
 def design_hits(parts: Split, pool: int) -> Array:
@@ -62,28 +80,40 @@ def design_hits(parts: Split, pool: int) -> Array:
     jitters = (np.random.default_rng(draw).random(counts.shape) / 2 for draw in range(20))
     return np.asarray(np.mean([top_k(rivals(counts + jitter, own), len(images), pool) for jitter in jitters], 0)[None])
 
-# %% ../nbs/77_arms.ipynb #91bedbcc
+# %% ../nbs/77_arms.ipynb #62729778
+_WITHOUT = ("none", "ridge", "encoding", "encoding + standardised runs")
+
+
+def _claims(arms: Iterable[str], memories: Sequence[str]) -> list[str]:
+    return [*memories, *(arm for arm in dict.fromkeys(arms) if arm.endswith("lag filter"))]
+
+
 def differences(hits: Mapping[str, Array], images: Array, memories: Sequence[str]) -> pd.DataFrame:
     "Paired differences in top-1, from each arm's (seeds, trials) hits."
-    pairs = [(memory, other) for memory in memories for other in ("none", f"{memory}, other runs")]
-    pairs += [(arm, "none") for arm in hits if arm.endswith("future trials")] + [("ridge + lag filter", "ridge")]
+    best, claims = (
+        max((arm for arm in _WITHOUT if arm in hits), key=lambda arm: hits[arm].mean()),
+        _claims(hits, memories),
+    )
+    pairs = [(arm, other) for arm in claims for other in (best, f"{arm}, other runs")]
+    pairs += [(arm, "none") for arm in hits if arm in memories or arm.endswith("future trials")]
     rows = []
-    for arm, other in (pair for pair in pairs if pair[1] in hits):
-        level = 1 - 0.05 / (len(memories) if arm in memories else 1)
+    for arm, other in dict.fromkeys(pair for pair in [*pairs, ("ridge + lag filter", "ridge")] if pair[1] in hits):
+        level = 1 - 0.05 / (len(claims) if arm in claims else 1)
         rows.append({"arm": arm, "against": other, **estimate(hits[arm] - hits[other], images, level)._asdict()})
     return pd.DataFrame(rows)
 
-
+# %% ../nbs/77_arms.ipynb #8da98229
 def verdict(gains: pd.DataFrame, memories: Sequence[str], pool: int) -> tuple[bool, str]:
-    "Whether history helps, and a sentence that says so."
-    claims = gains[gains["arm"].isin(memories)]
+    "Whether history helps, and a sentence that says so. The first row of `gains` is against the best arm without it."
+    claims, baseline = gains[gains["arm"].isin(_claims(gains["arm"], memories))], gains["against"].iloc[0]
     sound = (claims["low"] > 0).groupby(claims["arm"]).all()
-    over_none = claims[claims["against"] == "none"].sort_values("value", ascending=False)
-    best = over_none[over_none["arm"].map(sound)].iloc[0] if sound.any() else over_none.iloc[0]
-    allowing = f", allowing for {len(memories)} memories" * (len(memories) > 1)
+    ranked = claims[claims["against"] == baseline].sort_values("value", ascending=False, kind="stable")
+    best = ranked[ranked["arm"].map(sound)].iloc[0] if sound.any() else ranked.iloc[0]
+    allowing = f", allowing for {len(sound)} arms with history" * (len(sound) > 1)
     value, low, high = (f"{100 * best[key]:+.1f}" for key in ("value", "low", "high"))
     change = f"single-trial top-1 among {pool} images by {value} points (95% interval {low} to {high}{allowing})"
+    change = f"{change} over the best decoder without history, {baseline}"
     if sound.any():
         return True, f"History helps: {best['arm']} raises {change}."
-    but = ", but is no better than with history from other runs" * bool(best["low"] > 0)
-    return False, f"There is no evidence that history helps: the best memory, {best['arm']}, changes {change}{but}."
+    but = ", but fails its control: it is no better than with history from other runs" * bool(best["low"] > 0)
+    return False, f"There is no evidence that history helps: the best with it, {best['arm']}, changes {change}{but}."

@@ -46,7 +46,7 @@ def _flag(field: Any) -> dict[str, Any]:
     shown = "|".join(get_args(item)) if get_origin(item) is Literal else "TEXT" if item is str else "N"
     return {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {})
 
-# %% ../nbs/90_cli.ipynb #ed631b2f
+# %% ../nbs/90_cli.ipynb #610d191d
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -90,13 +90,17 @@ def _add_using(commands: Any) -> None:
             choices=["train", "valid", "test", "all"],
             help="The trials (default: test, or all if there is none).",
         )
-        for flag in ("--image_encoder", "--vae"):
+        for flag in ("--image_encoder", "--vae", "--feature_net"):
             parser.add_argument(flag, metavar="FOLDER", help="Where the run's network is, if it has moved.")
         return parser.add_settings(settings.DataConfig, *kinds, without=_SPLITTING)
 
     add("predict", "Decode trials; no stimuli are needed.").add_argument(
         "--out", required=True, metavar="FILE.npz", help="The file to write."
     )
+    identify = add("identify", "Say which picture each trial shows, with probabilities; no labels are needed.")
+    identify.add_argument("--gallery", metavar="FOLDER", help="The pictures to choose from (default: the split's own).")
+    identify.add_argument("--top", type=int, metavar="N", help="Pictures to list for each trial [5]")
+    identify.add_argument("--out", required=True, metavar="FILE.csv", help="The file to write.")
     generate = add("generate", "Sample sharp pictures.", settings.SamplingConfig)
     generate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the pictures.")
     score = add("eval", "Score a run, or any reconstructions.", settings.SamplingConfig, optional=True)

@@ -5,21 +5,24 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/88_commands.ipynb #bb3baf57
+# %% ../nbs/88_commands.ipynb #69b78a68
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .bench import bench
+from .closed_forms import band_encoder
 from .config import read_toml
 from .data.nsd import is_nsd
 from .data.read import describe, read_as
 from .data.simulate import simulate
 from .data.splits import Split, split, split_as
+from .data.targets import cached
 from .data.trials import Trials
 from .data.write import check_new, new_folder, write_nsd, write_study
 from .decoder import Decoder
@@ -27,7 +30,7 @@ from .devices import default_device
 from .errors import InputError, listed, note, warn
 from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
 from .eval.report import figure_sections
-from .eval.scores import chosen_metrics, score_pictures
+from .eval.scores import chosen_metrics, score_pictures, write_csv
 from .files import cache_folder, read_json
 from .fitted import Fitted
 from .fitting import fill_cache, fit_decoder, frozen_networks
@@ -85,7 +88,7 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
-# %% ../nbs/88_commands.ipynb #96d8476e
+# %% ../nbs/88_commands.ipynb #7a32c910
 def _train(flags: dict[str, Any]) -> None:
     config, team = _configured(DecodeConfig, flags), join_team()
     team.lead(lambda: check_name(config))
@@ -103,7 +106,7 @@ def _prepare(flags: dict[str, Any]) -> None:
     metrics = flags.pop("metrics", False)
     config = _configured(DecodeConfig, flags)
     parts = _parts(config)
-    networks = frozen_networks(config, parts.train)
+    networks, bands = frozen_networks(config, parts.train), band_encoder(config)
     for name in (*TWO_WAY, *DISTANCES) if metrics else ():
         try:
             metric_network(name)
@@ -111,6 +114,9 @@ def _prepare(flags: dict[str, Any]) -> None:
             warn(f"{name} will be skipped. {error}")
     note("Nothing more is downloaded. If you stop now, training will encode the pictures that are left.")
     fill_cache(config, parts, *networks, default_device())
+    if bands:
+        images = np.concatenate([view.labelled.images for view in parts])
+        cached(bands[1], parts.train.stimuli, images, cache_folder(config.cache_dir), default_device())
     print(f"The targets are in {cache_folder(config.cache_dir)}.")
 
 
@@ -146,10 +152,13 @@ def _compare(flags: dict[str, Any]) -> None:
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/88_commands.ipynb #a05ad4b2
+# %% ../nbs/88_commands.ipynb #8a249456
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
-    model = load(flags["run"], **{key: flags[key] for key in ("image_encoder", "vae", "cache_dir") if key in flags})
+    model = load(
+        flags["run"],
+        **{key: flags[key] for key in ("image_encoder", "vae", "feature_net", "cache_dir") if key in flags},
+    )
     fitted = model._fitted
     return model, fitted.select(fitted.read(need_pictures, **_only(DataConfig, flags)), flags.get("split", ""))
 
@@ -162,6 +171,15 @@ def _predict(flags: dict[str, Any]) -> None:
     print(
         f"{prediction!r}, from the {trials.name} split{' of simulated data' * prediction.simulated}, in {flags['out']}"
     )
+
+
+def _identify(flags: dict[str, Any]) -> None:
+    if Path(flags["out"]).suffix.lower() != ".csv":
+        raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .csv.")
+    decoder, trials = _opened(flags, "decoder", need_pictures="gallery" not in flags)
+    write_csv(flags["out"], decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
+    where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
+    print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
 
 def _generate(flags: dict[str, Any]) -> None:
@@ -219,7 +237,7 @@ def _bench(flags: dict[str, Any]) -> None:
     if table["step_ms"].isna().any():
         print("Rows without a time ran out of memory.")
 
-# %% ../nbs/88_commands.ipynb #94b6c016
+# %% ../nbs/88_commands.ipynb #78bce092
 COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "train": _train,
     "prepare": _prepare,
@@ -228,6 +246,7 @@ COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "train-corrector": lambda flags: _sharpen(flags, fit_corrector),
     "compare": _compare,
     "predict": _predict,
+    "identify": _identify,
     "generate": _generate,
     "eval": _eval,
     "inspect": lambda flags: print(describe(DataConfig.of(flags))),

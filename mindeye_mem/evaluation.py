@@ -4,11 +4,10 @@
 
 # %% auto #0
 __all__ = ['overlap_warning', 'scorable', 'by_subject', 'labels', 'true_pictures', 'mean_picture', 'window_subsets', 'evaluate',
-           'top1_hits', 'lag_table', 'nearest_images', 'sensitivity', 'write_map']
+           'retrieved_images', 'top1_hits', 'lag_table', 'nearest_images', 'sensitivity', 'write_map']
 
-# %% ../nbs/72_evaluation.ipynb #f16dc53d
+# %% ../nbs/72_evaluation.ipynb #541ba47a
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,14 @@ from .data.arrays import blocks
 from .data.history import repeated
 from .data.splits import learned_from
 from .data.trials import Trials
+from .data.write import write_map  # noqa: F401
 from .errors import InputError, warn
 from .eval.retrieval import POOL, retrieval, rivals, similarities, top_k
 from .eval.scores import Results, chosen_metrics, figure, picture_figures
 from .eval.statistics import estimate
-from .files import Array, PathLike, atomic, write_array
-from .fitted import Fitted
+from .files import Array
+from .fitted import Decoded, Fitted
+from .identification import Gallery, open_gallery
 from .losses import unit
 
 # %% ../nbs/72_evaluation.ipynb #18b99368
@@ -81,7 +82,7 @@ def window_subsets(again: Array) -> dict[str, Array]:
     masks = {"also": again, "not": ~again} if 0 < again.mean() < 1 else {}
     return {f"trials whose image is {word} in their window": mask for word, mask in masks.items()}
 
-# %% ../nbs/72_evaluation.ipynb #da9c3b11
+# %% ../nbs/72_evaluation.ipynb #f45d6d3d
 def _averaged(outputs: Tensor, own: Array) -> Tensor:
     totals = outputs.new_zeros(own.max() + 1, *outputs.shape[1:]).index_add_(0, torch.from_numpy(own), outputs)
     return totals.div_(torch.from_numpy(np.bincount(own)).view(-1, *[1] * (outputs.ndim - 1)))
@@ -92,22 +93,44 @@ def _cosines(fitted: Fitted, trials: Trials, tokens: Tensor) -> Array:
     return torch.cat([similarities(part, targets, images).cpu() for part in tokens.split(1024)]).numpy()
 
 
+def _comparable(fitted: Fitted, scores: Tensor, cosines: Array) -> Array:
+    "Scores that compare across trials as well as across pictures: log-probabilities, or an uncalibrated run's cosines."
+    return scores.double().log_softmax(1).numpy() if fitted.choices else cosines
+
+
+def _retrievals(
+    fitted: Fitted, trials: Trials, decoded: Decoded, pool: int
+) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
+    "Each set's hits by metric, and what the single trials retrieved."
+    gallery, own = open_gallery(fitted, trials), np.unique(trials.images, return_inverse=True)[1]
+    scores = gallery.scores(decoded, labels(trials)["subject"])
+    sets = {"single trials": (scores, decoded.tokens, own)}
+    if len(gallery.images) < len(own):
+        sets["averaged repeats"] = (_averaged(scores, own), _averaged(decoded.tokens, own), np.arange(own.max() + 1))
+    hits = {}
+    for name, (values, tokens, at) in sets.items():
+        plain = retrieval(cosines := _cosines(fitted, trials, tokens), at, pool)
+        hits[name] = retrieval(_comparable(fitted, values, cosines), at, pool)
+        hits[name] |= {f"cosine_{metric}": found for metric, found in plain.items() if metric.endswith("top1")}
+    return hits, {"rank": rivals(scores.numpy(), own) + 1, "retrieved": gallery.names[scores.numpy().argmax(1)]}
+
+# %% ../nbs/72_evaluation.ipynb #084db512
 def _subject(
     fitted: Fitted, trials: Trials, metrics: Sequence[str], pool: int
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     images, own = np.unique(trials.images, return_inverse=True)
-    outputs = fitted.outputs(fitted.windows(trials))
-    sets = {"single trials": (*outputs, own)}
-    if len(images) < len(own):
-        sets["averaged repeats"] = (_averaged(outputs[0], own), _averaged(outputs[1], own), np.arange(len(images)))
-    pool = min(pool, len(images))
-    hits = {name: retrieval(_cosines(fitted, trials, tokens), at, pool) for name, (tokens, _, at) in sets.items()}
+    decoded, pool = fitted.decoded(fitted.windows(trials)), min(pool, len(images))
+    hits, retrieved = _retrievals(fitted, trials, decoded, pool)
+    sets = {
+        "single trials": (decoded.latents, own),
+        "averaged repeats": (_averaged(decoded.latents, own), np.arange(len(images))),
+    }
+    pictures = {name: (fitted.pictures(sets[name][0]), sets[name][1]) for name in hits}
     rows = [
-        figure(name, metric, values, sets[name][2], min(1, int(metric[-1]) / pool), pool)
-        for name in sets
+        figure(name, metric, values, sets[name][1], min(1, int(metric[-1]) / pool), pool)
+        for name in hits
         for metric, values in hits[name].items()
     ]
-    pictures = {name: (fitted.pictures(latents), at) for name, (_, latents, at) in sets.items()}
     more, scores = picture_figures(
         true_pictures(trials, images), pictures, metrics, fitted.device, mean_picture(fitted)
     )
@@ -117,7 +140,8 @@ def _subject(
         more.append(figure(name, "brain_to_image_top1", top1[chosen], own[chosen], 1 / pool, pool))
     table = trials.table[["subject", "trial", "session", "run"]].assign(**labels(trials))
     table = table.assign(image=[trials.stimuli.name(i) for i in trials.images], image_in_window=again, pool=pool)
-    return rows + more, table.assign(**hits["single trials"], **scores["single trials"])
+    rows = sorted(rows + more, key=lambda row: row["metric"].startswith("cosine"))
+    return rows, table.assign(**hits["single trials"], **scores["single trials"], **retrieved)
 
 # %% ../nbs/72_evaluation.ipynb #1ae5f9fa
 def evaluate(fitted: Fitted, trials: Trials, metrics: Sequence[str] | str, pool: int = POOL) -> Results:
@@ -131,15 +155,29 @@ def evaluate(fitted: Fitted, trials: Trials, metrics: Sequence[str] | str, pool:
         tables.append(table)
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../nbs/72_evaluation.ipynb #bdf16e0e
+# %% ../nbs/72_evaluation.ipynb #2376931c
+def _scores(gallery: Gallery, trials: Trials, decoded: Decoded) -> Array:
+    subjects, scores = trials.table["subject"].to_numpy(), np.empty((len(trials), len(gallery.images)))
+    for subject in np.unique(subjects).tolist():
+        scores[subjects == subject] = gallery.scores(Decoded(*(part[subjects == subject] for part in decoded)), subject)
+    return scores
+
+
+def retrieved_images(fitted: Fitted, trials: Trials, among: Trials, count: int = 5) -> Array:
+    "For each of `trials`, the images of `among` that score highest, best first."
+    gallery = open_gallery(fitted, among)
+    scores = _scores(gallery, trials, fitted.decoded(fitted.windows(trials)))
+    return np.asarray(gallery.images[(-scores).argsort(1, stable=True)[:, :count]])
+
+
 def top1_hits(fitted: Fitted, trials: Trials, pool: int = POOL, lags: bool = False) -> Array:
     "Each labelled trial's top-1 in row 0. With `lags`, row k holds it with lag k masked."
     windows = fitted.windows(trials)
     images, own = np.unique(trials.images, return_inverse=True)
-    slots, rows = windows.slots.shape[1], []
+    slots, rows, gallery = windows.slots.shape[1], [], open_gallery(fitted, trials)
     for lag in range(1 + slots * lags):
-        tokens, _ = fitted.outputs(windows, np.arange(1, slots + 1) != lag)
-        rows.append(top_k(rivals(_cosines(fitted, trials, tokens), own), len(images), pool))
+        scores = _scores(gallery, trials, fitted.decoded(windows, np.arange(1, slots + 1) != lag))
+        rows.append(top_k(rivals(scores, own), len(images), pool))
     return np.stack(rows)
 
 
@@ -150,10 +188,10 @@ def lag_table(hits: Array, images: Array) -> pd.DataFrame:
 
 
 def nearest_images(fitted: Fitted, tokens: Tensor, among: Trials, count: int = 5) -> Array:
-    "For each row of predicted `tokens`, the images of `among` that it is closest to, best first."
+    "For each row of predicted `tokens`, the images of `among` with the highest plain cosine, best first."
     return np.asarray(np.unique(among.images)[(-_cosines(fitted, among, tokens)).argsort(1)[:, :count]])
 
-# %% ../nbs/72_evaluation.ipynb #e7970b64
+# %% ../nbs/72_evaluation.ipynb #d68d8012
 def sensitivity(fitted: Fitted, trials: Trials) -> Array:
     "A value for each voxel of one subject; 0 for those that were dropped."
     fitted.check(trials)
@@ -166,30 +204,10 @@ def sensitivity(fitted: Fitted, trials: Trials) -> Array:
     for part in blocks(picks, 1, 64):
         window = windows.gather(part)
         with torch.enable_grad():
-            embedding = unit(fitted.net(window.current.requires_grad_(), *window[1:])[0])
+            embedding = unit(fitted.decode(window._replace(current=window.current.requires_grad_())).tokens)
         direction = torch.randn(embedding.shape, generator=generator).to(fitted.device)
         total += torch.autograd.grad(embedding, window.current, direction)[0].square().sum(0).cpu()
-    values = np.zeros_like(gain := fitted.scaler.gains[int(subjects[0])])
-    values[gain > 0] = (total[: np.count_nonzero(gain)] / len(picks)).sqrt()
-    return values
+    return fitted.scaler.spread((total / len(picks)).sqrt().numpy(), int(subjects[0]))
 
 
-def write_map(values: Array, trials: Trials, path: PathLike) -> None:
-    "Write a value for each voxel as `.npy`, or as NIfTI on the grid of the trials' mask."
-    grid = trials.recording.grids.get(int(trials.table["subject"].iloc[0]))
-    name = Path(path).name
-    if name.endswith(".npy"):
-        write_array(path, values)
-        return
-    if not (name.endswith((".nii", ".nii.gz")) and grid and grid.affine is not None):
-        raise InputError(
-            f"Cannot write {path}. Name a .npy file, or a .nii.gz file if the betas were read with a NIfTI mask."
-        )
-    import nibabel
-
-    volume = np.zeros(grid.mask.shape, np.float32)
-    volume[grid.mask] = values
-    image = nibabel.Nifti1Image(volume, grid.affine)
-    image.header["descrip"] = "decoder sensitivity, not activation" + " (simulated)" * trials.recording.simulated
-    with atomic(path) as partial:
-        nibabel.save(image, partial)
+_all_ = ["write_map"]

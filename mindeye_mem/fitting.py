@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['data_facts', 'store_data', 'pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../nbs/71_fitting.ipynb #9add01e8
+# %% ../nbs/71_fitting.ipynb #23ac1bf8
 import math
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,26 @@ import numpy as np
 import torch
 from torch import nn
 
+from .closed_forms import band_encoder, copy_closed_forms, fit_closed_forms, join_network
 from .data.arrays import blocks, thinned
 from .data.encoders import Codec, Encoder, load_codec, load_encoder
+from .data.features import BandEncoder
 from .data.splits import Split, design_digest, learned_from, scored_digest, write_split
 from .data.targets import Table, cached, uncached_bytes
 from .data.trials import Trials
 from .data.windows import Scaler, Windows, fit_scaler, load_scaler
 from .data.write import write_study
 from .errors import InputError, warn
-from .eval.statistics import autocorrelation
 from .files import Array, cache_folder, fingerprint, write_array, write_text
-from .fitted import build_network
+from .fitted import Fitted, build_network, cleaned_windows
 from .models.blocks import Shapes
 from .models.mindeye import MindEye
-from .models.ridge import RidgeNet
+from .models.ridge import ReducedNet, RidgeNet
 from .runs import Run, open_run
 from .settings import DataConfig, DecodeConfig, EngineConfig, PretrainConfig, SiameseConfig
 from .tasks.decode import DecodeTask, Targets
-from .tasks.ridge import fit_ridge
 from .train.budget import activations, announce, estimate
-from .train.checkpoint import read_weights, write_weights
+from .train.checkpoint import read_weights
 from .train.engine import start, train
 from .train.stepper import seeded
 from .train.team import Team, explained_failures, join_team
@@ -144,7 +145,7 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, room: 
     pictures = moved(targets.pictures) if targets.pictures else None
     return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
 
-# %% ../nbs/71_fitting.ipynb #253106f6
+# %% ../nbs/71_fitting.ipynb #0d9ba08f
 def _strangers(config: DecodeConfig, scaler: Scaler) -> list[str]:
     "Name parts of the input layers that must not be copied, since that subject's number meant other voxels."
     if not (config.init_from and (path := Path(config.init_from, "scaler.safetensors")).exists()):
@@ -159,7 +160,7 @@ def _strangers(config: DecodeConfig, scaler: Scaler) -> list[str]:
 
 def _initial_network(
     config: DecodeConfig, facts: dict[str, Any], scaler: Scaler, team: Team
-) -> tuple[MindEye | RidgeNet, set[str]]:
+) -> tuple[MindEye | RidgeNet | ReducedNet, set[str]]:
     with seeded(team.device, config.seed):
         net = build_network(config, facts)
     if config.pretrained:
@@ -183,11 +184,29 @@ def _store_mean_picture(run: Run, train: Trials, size: int) -> None:
     pictures = train.stimuli.load(thinned(np.unique(train.images), 500), size)
     write_array(run.path / "mean_picture.npy", pictures.mean(0).numpy())
 
-# %% ../nbs/71_fitting.ipynb #32864fbf
-def fit_decoder(config: DecodeConfig, parts: Split) -> Run:
-    "Train a decoder, or finish training one, in the folder that `config` names."
+# %% ../nbs/71_fitting.ipynb #40b56a74
+def _begins(run: Run) -> bool:
+    if not run.weights.exists():
+        (run.path / "join.safetensors").unlink(missing_ok=True)
+    return not run.resumable
+
+
+def _finish(
+    run: Run, encoder: Encoder, codec: Codec, bands: tuple[str, BandEncoder] | None, train: Trials, valid: Trials
+) -> None:
+    if not run.finished:
+        fitted = Fitted(run)
+        fitted.encoder, fitted.codec = encoder, codec  # they are loaded already
+        if bands and bands[1].key == fitted.choices["features"]:
+            fitted.features = bands[1]
+        join_network(fitted, train, valid)
+
+# %% ../nbs/71_fitting.ipynb #e1b97b46
+def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
+    "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team, labelled = join_team(), [view.labelled for view in parts]
     encoder, codec = frozen_networks(config, parts.train)
+    bands = band_encoder(config)
     scaler, facts = pretrained_parts(config, parts) if config.pretrained else (fit_scaler(parts.train), {})
     images = np.unique(np.concatenate([view.images for view in labelled[:2]]))
     cache = cache_folder(config.cache_dir)
@@ -198,9 +217,11 @@ def fit_decoder(config: DecodeConfig, parts: Split) -> Run:
         warn(f"{config.init_from} was trained on {count} of these test trials, so their scores will be too good.")
     with explained_failures():
         net, warm = _initial_network(config, facts, scaler, team)
-        windows = [Windows(view, scaler, config, team.device) for view in labelled[:2]]
         target_bytes = 2 * (math.prod(encoder.shape) + math.prod(codec.shape))
-        data = sum(view.betas.nbytes for view in windows) + len(images) * target_bytes
+        data = (
+            sum(Windows(view, scaler, config, team.device).betas.nbytes for view in labelled[:2])
+            + len(images) * target_bytes
+        )
         every = np.append(images, labelled[2].images)
         growth = sum(uncached_bytes(frozen, parts.train.stimuli, every, cache) for frozen in (encoder, codec))
         room = plan_memory(config, facts, net, team, data, growth)
@@ -208,14 +229,17 @@ def fit_decoder(config: DecodeConfig, parts: Split) -> Run:
     with start(config, team, "decoder", f"{config.preset}-{config.memory}", facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
         team.lead(lambda: _store_mean_picture(run, labelled[0], codec.size))
-        if isinstance(net, RidgeNet):
-            correlations = autocorrelation(parts.train, scaler, config.num_past, config.history_scope)
-            net.autocorrelation.copy_(torch.tensor(correlations))
-            fit_ridge(net.to(team.device), windows[0], windows[1], targets)
-            team.lead(lambda: write_weights(run.weights, net.cpu().state_dict()))
-        else:
+        if team.lead(lambda: _begins(run)):
+            fit = partial(fit_closed_forms, run, config, labelled[0], scaler, targets, bands, net)
+            team.lead(partial(copy_closed_forms, twin, run) if twin else fit)
+        if isinstance(net, MindEye):
             if config.design == "light" and "latent_mean" not in warm:
                 _centre(net, targets.latents, labelled[0].images)
-            targets = place(windows, targets, config, room)
-            train(DecodeTask(net, config, windows[0], windows[1], targets, team), config, run)
+            windows = [cleaned_windows(view, scaler, config, run, team.device, net.filtered) for view in labelled[:2]]
+            train(
+                DecodeTask(net, config, windows[0], windows[1], place(windows, targets, config, room), team),
+                config,
+                run,
+            )
+        team.lead(lambda: _finish(run, encoder, codec, bands, *labelled[:2]))
     return run

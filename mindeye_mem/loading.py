@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load', 'import_checkpoint']
 
-# %% ../nbs/85_loading.ipynb #a659fa43
+# %% ../nbs/85_loading.ipynb #b3fdd2e7
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .data.windows import Scaler
-from .decoder import Decoder, Ridge
+from .decoder import Decoder, Encoding, Ridge
 from .errors import InputError, listed, reading
 from .files import PathLike
 from .generator import Corrector, Generator
@@ -28,11 +28,11 @@ from .settings import DataConfig, DecodeConfig, ImportConfig, JobConfig
 from .train.checkpoint import write_weights
 from .train.warm import read_any_weights
 
-# %% ../nbs/85_loading.ipynb #1a109ca4
+# %% ../nbs/85_loading.ipynb #8f93d739
 def load(path: PathLike, **moved: PathLike) -> Any:
-    "The fitted object in a run folder. `moved` may give `image_encoder`, `vae` or `cache_dir`."
-    if unknown := moved.keys() - {"image_encoder", "vae", "cache_dir"}:
-        raise InputError(f"`load` takes image_encoder, vae and cache_dir, not {listed(sorted(unknown))}.")
+    "The fitted object in a run folder. `moved` may give `image_encoder`, `vae`, `feature_net` or `cache_dir`."
+    if unknown := moved.keys() - {"image_encoder", "vae", "feature_net", "cache_dir"}:
+        raise InputError(f"`load` takes image_encoder, vae, feature_net and cache_dir, not {listed(sorted(unknown))}.")
     kinds: dict[str, type[Trained]] = {
         "decoder": Decoder,
         "generator": Generator,
@@ -40,7 +40,7 @@ def load(path: PathLike, **moved: PathLike) -> Any:
         "pretraining": Pretrainer,
     }
     run = open_run(Path(path).expanduser().absolute(), *kinds)
-    kind = Ridge if run.settings.get("design") == "ridge" else kinds[run.facts["kind"]]
+    kind = {"ridge": Ridge, "encoding": Encoding}.get(run.settings.get("design", ""), kinds[run.facts["kind"]])
     elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, "source"}
     return kind(**{key: value for key, value in run.settings.items() if key not in elsewhere})._open(run, **moved)
 

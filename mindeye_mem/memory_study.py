@@ -62,14 +62,14 @@ class Study:
 def _arm_table(arms: pd.DataFrame) -> pd.DataFrame:
     return readable(arms).assign(Metric=arms["arm"].to_numpy()).rename(columns={"Metric": "Arm", "Score": "Top-1"})
 
-# %% ../nbs/83_memory_study.ipynb #5cfd164f
+# %% ../nbs/83_memory_study.ipynb #f29ae482
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
     memories = list(dict.fromkeys([*study.memories, *["siamese"] * bool(shared.get("pretrained"))]))
-    if "none" in memories or shared.get("control", "none") != "none" or shared.get("design") == "ridge":
+    if "none" in memories or shared.get("control", "none") != "none" or shared.get("design") in ("ridge", "encoding"):
         raise InputError(
-            "The study adds `none`, ridge and the controls by itself. Name only memories, with --memories."
+            "The study adds `none`, the closed forms and the controls by itself. Name only memories, with --memories."
         )
     shared |= {
         "memory": "siamese" if "siamese" in memories else "none",
@@ -98,7 +98,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
             write_study(parts.train, folder / "data")
     return config
 
-# %% ../nbs/83_memory_study.ipynb #89c25983
+# %% ../nbs/83_memory_study.ipynb #463645ad
 def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> None:
     place = {
         "output_dir": folder / "arms",
@@ -107,8 +107,10 @@ def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folde
         "seed": config.seed + job.seed,
     }
     unused = {"pretrained": ""} if job.settings["memory"] != "siamese" else {}
+    alike = (folder / "arms" / other.name for other in jobs(study) if other.closed_forms == job.closed_forms)
+    twin = next((path for path in alike if (path / "hits.npy").exists() and (path / "choices.json").exists()), None)
     with quiet():
-        run = fit_decoder(config.changed(**job.settings, **place, **unused), parts)
+        run = fit_decoder(config.changed(**job.settings, **place, **unused), parts, twin)
         hits = top1_hits(Fitted(run), parts.test.labelled, study.pool, lags=job.arm in study.memories)
     write_array(run.path / "hits.npy", hits)
     shutil.rmtree(run.path / "checkpoints", ignore_errors=True)  # dozens of finished arms need no optimiser state

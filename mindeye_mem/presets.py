@@ -72,7 +72,7 @@ _PRETRAINERS: dict[str, dict[str, Any]] = {
     "compact": _SIAMESE | {"max_lr": 6e-4, "num_epochs": 100, "ckpt_minutes": 15},
 }
 
-# %% ../nbs/04_presets.ipynb #82294f18
+# %% ../nbs/04_presets.ipynb #ff7a1b68
 _SHARP = _BY_TIME | {"num_epochs": 1, "clip_grad_norm": 1, "valid_interval": 5, "n_samples_save": 8}
 _LAPTOP = _SHARP | {"feature_net": "resnet18.a1_in1k", "feature_size": 96, "warmup_steps": 100, "batch_size": 32}
 _FLOW = {
@@ -133,17 +133,20 @@ _PRESETS: dict[type[Config], dict[str, dict[str, Any]]] = {
     GeneratorConfig: _GENERATORS,
     CorrectorConfig: _CORRECTORS,
 }
+_CLOSED_FORMS: dict[str, dict[str, Any]] = {
+    "ridge": {"memory": "none"},
+    "encoding": {"memory": "filter", "valid_fraction": 0},
+}
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/04_presets.ipynb #1352b6b7
+# %% ../nbs/04_presets.ipynb #b4eb9399
 def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> _C:
     "Settings of this `kind`: `given`, over its preset (or else `preset`), over the defaults."
     name = str(given.get("preset", preset)).strip().lower()
     if name not in _PRESETS[kind]:
         raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(_PRESETS[kind])}.")
     defaults = dict(_PRESETS[kind][name])
-    if given.get("design") == "ridge":
-        defaults["memory"] = "none"
+    defaults |= _CLOSED_FORMS.get(str(given.get("design")).strip().lower(), {})
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":

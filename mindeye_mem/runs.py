@@ -22,8 +22,8 @@ from .errors import InputError, note
 from .files import PathLike, read_json, write_json, write_text
 from .settings import EngineConfig, JobConfig
 
-# %% ../nbs/05_runs.ipynb #9671fa83
-FORMAT = 1
+# %% ../nbs/05_runs.ipynb #93c46ef4
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,29 @@ class Run:
         return self.path / "model.safetensors"
 
     @property
+    def choices(self) -> dict[str, Any]:
+        "What a decoder chose on held-out trials. Imported runs and those of format 1 chose nothing."
+        chose = self.facts.get("format", 1) > 1 and "imported" not in self.facts
+        return dict(read_json(self.path / "choices.json")) if chose else {}
+
+    @property
+    def finished(self) -> bool:
+        "Whether the final weights exist, and a decoder's have been weighed against its closed forms."
+        waiting = (self.path / "linear.safetensors").exists() and not (self.path / "join.safetensors").exists()
+        return self.weights.exists() and not waiting
+
+    @property
+    def resumable(self) -> bool:
+        "Whether it holds any training to continue from."
+        return self.weights.exists() or any(self.path.glob("checkpoints/[!.]*"))
+
+    @property
     def log(self) -> list[dict[str, Any]]:
         "The complete lines of `log.jsonl`."
         path = self.path / "log.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
-# %% ../nbs/05_runs.ipynb #f863a354
+# %% ../nbs/05_runs.ipynb #c2d24158
 def open_run(path: PathLike, *kinds: str, finished: bool = True) -> Run:
     "The run at `path`, which must be one of `kinds` if any are named."
     run = Run(Path(path).expanduser())
@@ -65,7 +82,7 @@ def open_run(path: PathLike, *kinds: str, finished: bool = True) -> Run:
         )
     if kinds and run.facts["kind"] not in kinds:
         raise InputError(f"{path} is a {run.facts['kind']} run, but a {' or '.join(kinds)} run is needed here.")
-    if finished and not run.weights.exists():
+    if finished and not run.finished:
         raise InputError(f"{path} has not finished training. Run its command again with --resume_from_ckpt.")
     return run
 
@@ -130,7 +147,7 @@ def _numbered(config: JobConfig, stem: str) -> str:
                 break  # `_locked` says why it cannot be made
     return folder.name
 
-# %% ../nbs/05_runs.ipynb #48725390
+# %% ../nbs/05_runs.ipynb #253bed81
 @contextmanager
 def claim(config: EngineConfig, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Hold the folder that `config` names (or `stem`, numbered), and describe the run in it or check that it can resume."
@@ -140,7 +157,7 @@ def claim(config: EngineConfig, kind: str, stem: str, facts: Mapping[str, Any]) 
     check_name(config)
     with _locked(run.path):
         check_name(config)
-        if run.weights.exists() or any(run.path.glob("checkpoints/[!.]*")):
+        if run.resumable:
             check_unchanged(open_run(run.path, kind, finished=False), config, facts)
         else:
             if config.resume_from_ckpt:

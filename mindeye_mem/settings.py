@@ -83,14 +83,16 @@ class OptimConfig(Config):
 class EngineConfig(JobConfig, OptimConfig):
     "All that the training engine reads."
 
-# %% ../nbs/03_settings.ipynb #0b05e46b
+# %% ../nbs/03_settings.ipynb #f52b1073
 MemoryName: TypeAlias = Literal["none", "filter", "rr", "cat", "attention", "siamese"]
 
 
 class ModelConfig(Config):
     "The decoding network."
 
-    design: Literal["reference", "compact", "light", "ridge"] = option("reference", "The kind of network.")
+    design: Literal["reference", "compact", "light", "ridge", "encoding"] = option(
+        "reference", "The kind of network, or a closed form alone."
+    )
     memory: MemoryName = option("rr", "How earlier trials enter.")
     num_past: int = option(15, "Earlier trials in a window.", ge=1, le=256)
     input_width: int = option(4096, "Outputs of the input layer.", ge=1)
@@ -107,7 +109,7 @@ class ModelConfig(Config):
         "The earlier trials that the network reads: none without a memory."
         return 0 if self.memory == "none" else self.num_past
 
-# %% ../nbs/03_settings.ipynb #2dda2a7e
+# %% ../nbs/03_settings.ipynb #1940c926
 class RecipeConfig(Config):
     "The decoder's targets, history and losses."
 
@@ -121,6 +123,13 @@ class RecipeConfig(Config):
     image_size: int = option(
         224, "Side of decoded pictures. Without a VAE, at most that of the stimuli.", ge=2, le=1024
     )
+    feature_net: str = option(
+        "", "A timm network or folder for the encoding model's features, or none (default: ResNet-18; none with tiny)."
+    )
+    standardise_runs: bool | None = option(
+        None,
+        "Z-score each voxel within each scanner run (default: if held-out trials support it; not with --memory none).",
+    )
     use_image_aug: bool = option(False, "Augment the pictures behind the token targets.")
     history_scope: Literal["session", "run"] = option("session", "How far back history may reach.")
     history_dropout: float = option(0.1, "Chance of masking each history slot in training.", ge=0, lt=1)
@@ -133,7 +142,7 @@ class RecipeConfig(Config):
     pretrained: str = option("", "A `pretrain` run, for --memory siamese.")
     pretrained_mode: Literal["frozen", "finetune", "scratch"] = option("frozen", "How its weights are used.")
 
-# %% ../nbs/03_settings.ipynb #31603f7c
+# %% ../nbs/03_settings.ipynb #df1696da
 class DecodeConfig(EngineConfig, ModelConfig, RecipeConfig, DataConfig):
     "The settings of `mindeye_mem train`."
 
@@ -141,8 +150,10 @@ class DecodeConfig(EngineConfig, ModelConfig, RecipeConfig, DataConfig):
     def _consistent(self) -> Self:
         if (self.memory == "siamese") != bool(self.pretrained):
             raise ValueError("--memory siamese and --pretrained RUN go together; `mindeye_mem pretrain` makes the run.")
-        if self.design == "ridge" and self.memory not in ("none", "filter"):
-            raise ValueError(f"--design ridge takes --memory none or filter, not {self.memory}.")
+        if self.design in ("ridge", "encoding") and self.memory not in ("none", "filter"):
+            raise ValueError(f"--design {self.design} takes --memory none or filter, not {self.memory}.")
+        if self.design == "encoding" and self.control == "history_only":
+            raise ValueError("--design encoding only cleans a trial with its history. That control needs a network.")
         if self.control != "none" and self.memory == "none":
             raise ValueError(f"--control {self.control} changes the history, which --memory none does not read.")
         if self.norm == "batch" and self.gradient_checkpointing:
@@ -274,8 +285,8 @@ class ImportConfig(Config):
     output_dir: str = option("runs", "Folder of run folders.")
     model_name: str = option("", "Name of the run's folder (default: a numbered name).")
 
-# %% ../nbs/03_settings.ipynb #44a78a0f
-ArmName: TypeAlias = Literal["ridge", "other_run", "history_only", "future"]
+# %% ../nbs/03_settings.ipynb #59e7ad02
+ArmName: TypeAlias = Literal["ridge", "encoding", "other_run", "history_only", "future"]
 
 
 class StudyConfig(Config):
@@ -284,7 +295,9 @@ class StudyConfig(Config):
     memories: list[MemoryName] = option(
         ["filter", "rr", "cat", "attention"], "Memories to test; --pretrained adds siamese.", min_length=1
     )
-    arms: list[ArmName] = option(["ridge", "other_run", "history_only", "future"], "Baselines and controls to run.")
+    arms: list[ArmName] = option(
+        ["ridge", "encoding", "other_run", "history_only", "future"], "Baselines and controls to run."
+    )
     seeds: int = option(3, "Seeds for each arm, counted from --seed.", ge=1)
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)

@@ -19,11 +19,24 @@ def old_runs(request, empty_folder):
 
 def test_old_runs_give_their_old_results():
     test = mm.load("decoder").split().test
-    found = {name: mm.load(name).predict(test).image for name in ("decoder", "ridge", "siamese")}
-    found |= {name: mm.load(name).generate(test) for name in ("generator", "corrector")}
-    found["pretraining"] = mm.load("pretraining").evaluate(test)["value"]
+    results = dict.fromkeys(["decoder", "ridge", "siamese"], lambda run: run.predict(test).image)
+    results |= dict.fromkeys(["generator", "corrector"], lambda run: run.generate(test))
+    results["pretraining"] = lambda run: run.evaluate(test)["value"]
+    results["encoding"] = lambda run: run.identify(test)["probability"]
     for name, expected in np.load("expected.npz").items():
-        np.testing.assert_allclose(found[name], expected, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(results[name](mm.load(name)), expected, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("old_runs", [1], indirect=True)
+def test_format_1_still_ranks_by_the_plain_cosine(capsys):
+    decoder = mm.load("decoder")
+    test = decoder.split().test
+    figures = decoder.evaluate(test).query("scored == 'single trials'").set_index("metric")["value"]
+    assert figures["brain_to_image_top1"] == figures["cosine_brain_to_image_top1"]
+    assert figures["image_to_brain_top1"] == figures["cosine_image_to_brain_top1"]
+    best = decoder.identify(test, top=1)["picture"]
+    assert (best == [test.stimuli.name(image) for image in test.images]).mean() == figures["brain_to_image_top1"]
+    assert "not calibrated" in capsys.readouterr().err
 
 
 def test_an_old_checkpoint_resumes(cli):

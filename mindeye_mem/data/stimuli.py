@@ -177,7 +177,7 @@ class ArrayStimuli(Stimuli):
                 write_json(memo, known)
         return [known[str(i)] for i in indices]
 
-# %% ../../nbs/11_data.stimuli.ipynb #7235bb0c
+# %% ../../nbs/11_data.stimuli.ipynb #624e6ba3
 class JoinedStimuli(Stimuli):
     "Several collections, numbered one after the other."
 
@@ -191,6 +191,11 @@ class JoinedStimuli(Stimuli):
         "See `Stimuli.picture`."
         part, own = self.items[index]
         return part.picture(own)
+
+    def name(self, index: int) -> str:
+        "See `Stimuli.name`."
+        part, own = self.items[index]
+        return part.name(own) if isinstance(part, FileStimuli) else str(index)
 
     def digests(self, indices: Array, cache: Path | None = None) -> list[str]:
         "See `Stimuli.digests`."

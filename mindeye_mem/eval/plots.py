@@ -6,7 +6,7 @@
 __all__ = ['plot_curves', 'plot_pictures', 'plot_betas', 'plot_lags', 'plot_autocorrelation', 'plot_arms', 'render',
            'render_pictures']
 
-# %% ../../nbs/54_eval.plots.ipynb #331c1f77
+# %% ../../nbs/54_eval.plots.ipynb #32bfac56
 import io
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 from torch import Tensor
@@ -45,14 +46,18 @@ def plot_curves(log: pd.DataFrame, metric: str = "loss", ax: Axes | None = None)
     ax.legend(frameon=False)
     return ax
 
-# %% ../../nbs/54_eval.plots.ipynb #0c2e4c0e
-def plot_pictures(rows: Mapping[str, Tensor | Array], ax: Axes | None = None) -> Axes:
-    "Rows of (n, 3, height, width) pictures in [0, 1]."
+# %% ../../nbs/54_eval.plots.ipynb #ee7c625d
+def plot_pictures(rows: Mapping[str, Tensor | Array], ax: Axes | None = None, outlined: Array | None = None) -> Axes:
+    "Rows of (n, 3, height, width) pictures in [0, 1], with a frame where the (rows, n) `outlined` is true."
     cells = [torch.as_tensor(row).float().cpu() for row in rows.values()]
     side = max(64, *(row.shape[-1] for row in cells))
     cells = [F.pad(F.interpolate(row, (side, side)), [side // 32] * 4, value=1) for row in cells]
     ax = _axis(ax, (0.8 * len(cells[0]) + 1, 0.8 * len(cells) + 0.2))
     ax.imshow(torch.cat([torch.cat(list(row), 2) for row in cells], 1).permute(1, 2, 0).clamp(0, 1).numpy())
+    step = cells[0].shape[2]
+    for row, column in np.argwhere(outlined) if outlined is not None else ():
+        corner = (column * step + side // 32 - 0.5, row * step + side // 32 - 0.5)
+        ax.add_patch(Rectangle(corner, side, side, fill=False, edgecolor="limegreen", linewidth=3))
     ax.set_yticks((np.arange(len(cells)) + 0.5) * cells[0].shape[2], list(rows), parse_math=False)
     ax.set(xticks=[], frame_on=False)
     ax.tick_params(length=0)
@@ -103,7 +108,7 @@ def plot_arms(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.legend(frameon=False)
     return ax
 
-# %% ../../nbs/54_eval.plots.ipynb #5506b90d
+# %% ../../nbs/54_eval.plots.ipynb #ca04abaa
 def render(draw: Callable[[Axes], Any], simulated: bool, size: tuple[float, float] = (4.6, 2.9)) -> Image.Image:
     "A plot as an image."
     figure = Figure(size, dpi=130, layout="constrained")
@@ -115,7 +120,7 @@ def render(draw: Callable[[Axes], Any], simulated: bool, size: tuple[float, floa
     return Image.open(buffer).convert("RGB")
 
 
-def render_pictures(rows: Mapping[str, Tensor], simulated: bool) -> Image.Image:
+def render_pictures(rows: Mapping[str, Tensor], simulated: bool, outlined: Array | None = None) -> Image.Image:
     "`plot_pictures` as an image."
     columns = len(next(iter(rows.values())))
-    return render(lambda ax: plot_pictures(rows, ax), simulated, (0.8 * columns + 1.2, 0.8 * len(rows) + 0.4))
+    return render(lambda ax: plot_pictures(rows, ax, outlined), simulated, (0.8 * columns + 1.2, 0.8 * len(rows) + 0.4))

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Features', 'FeatureNet', 'frechet', 'realism']
 
-# %% ../../nbs/53_eval.realism.ipynb #ba1bdbf2
+# %% ../../nbs/53_eval.realism.ipynb #9a6565d4
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..data.encoders import LOADING_ADVICE, frozen, normalise
+from ..data.encoders import LOADING_ADVICE, normalise, timm_network
 from ..errors import progress, reading
 from .images import resize
 
-# %% ../../nbs/53_eval.realism.ipynb #88bf9c84
+# %% ../../nbs/53_eval.realism.ipynb #4970cc89
 class Features(NamedTuple):
     "What a network makes of some pictures. `spatial` is seven channels of its map at a sixteenth of the size."
 
@@ -29,11 +29,8 @@ class FeatureNet:
     "A frozen timm network on pictures in [0, 1], at `size` or else its own input size."
 
     def __init__(self, name: str, size: int, device: torch.device) -> None:
-        import timm
-
         with reading(f"the feature network {name!r}", LOADING_ADVICE):
-            source = f"local-dir:{name}" if Path(name).is_dir() else name
-            self.net: Any = frozen(timm.create_model(source, pretrained=True)).to(device)
+            self.net = timm_network(name).to(device)
             self.stages = {
                 stage["reduction"]: self.net.get_submodule(stage["module"]) for stage in self.net.feature_info
             }

@@ -19,7 +19,7 @@ from PIL.Image import Image
 
 from ..files import write_text
 
-# %% ../../nbs/56_eval.report.ipynb #e788268f
+# %% ../../nbs/56_eval.report.ipynb #bdf7ab0e
 _NAMES = {
     "pixcorr": "PixCorr",
     "ssim": "SSIM",
@@ -33,6 +33,8 @@ _NAMES = {
     "effnet": "EffNet-B",
     "swav": "SwAV",
     "two_way": "Two-way",
+    "cosine_brain_to_image_top1": "Plain cosine: brain to image, top-1",
+    "cosine_image_to_brain_top1": "Plain cosine: image to brain, top-1",
 }
 
 

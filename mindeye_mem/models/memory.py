@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from .blocks import InputLayer, Lags, Shapes, Trunk, zeroed
 from ..settings import ModelConfig
 
-# %% ../../nbs/31_models.memory.ipynb #9828f727
+# %% ../../nbs/31_models.memory.ipynb #caecdabd
 class Memory(nn.Module):
     "No memory: the input layer on the current trial. Subclasses override `read`."
+
+    filtered = False  # whether, in a light network, the closed form's lag filter cleans the current trial first
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__()
@@ -48,9 +50,11 @@ class Filter(Memory):
         "See `Memory.read`."
         return super().read(current - (self.weights(mask)[:, None] @ past)[:, 0], past, mask, subject)
 
-# %% ../../nbs/31_models.memory.ipynb #f396feb7
+# %% ../../nbs/31_models.memory.ipynb #66130e42
 class SharedInput(Memory):
     "The reference's `rr`."
+
+    filtered = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
@@ -85,9 +89,11 @@ class OwnEncoder(SharedInput):
         features: Tensor = self.encoder(self.past_input(past, subject) + self.lags())
         return features
 
-# %% ../../nbs/31_models.memory.ipynb #3b918d5f
+# %% ../../nbs/31_models.memory.ipynb #50ac15ba
 class Attention(Memory):
     "Attend to past trials, through a gate."
+
+    filtered = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)

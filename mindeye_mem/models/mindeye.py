@@ -42,7 +42,7 @@ class _Upsampler(nn.Module):
         latent: Tensor = self.decoder(self.linear(x).view(-1, 64, self.coarse, self.coarse))
         return latent if latent.shape[-1] == self.side else F.interpolate(latent, self.side, mode="bilinear")
 
-# %% ../../nbs/32_models.mindeye.ipynb #4a7829ba
+# %% ../../nbs/32_models.mindeye.ipynb #2037e279
 class MindEye(nn.Module):
     "Map a window of trials to `(tokens, latent)`."
 
@@ -53,6 +53,7 @@ class MindEye(nn.Module):
         super().__init__()
         self.design, self.shapes = config.design, shapes
         self.memory = memory or MEMORIES[config.memory](config, shapes)
+        self.filtered = self.design == "light" and self.memory.filtered
         self.backbone = Trunk(self.memory.features, config.width, 0, config)
         self.tokens = nn.Linear(config.width, math.prod(shapes.tokens))
         self.projector = nn.Identity() if self.design == "light" else _Projector(shapes.tokens[1])

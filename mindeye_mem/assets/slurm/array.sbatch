@@ -1,9 +1,9 @@
 #!/bin/bash
 # Run the memory study, one job for each array task. Activate your environment, then:
 #   sbatch --job-name=memory array.sbatch --data_path /path/to/nsd --subj 1
-# The default study has 35 jobs. Spare tasks do nothing, and the last to finish writes the report.
+# The default study has 39 jobs. Spare tasks do nothing, and the last to finish writes the report.
 #SBATCH --job-name=memory-study
-#SBATCH --array=0-34
+#SBATCH --array=0-38
 #SBATCH --ntasks=1
 #SBATCH --gpus-per-node=1
 #SBATCH --cpus-per-task=8
