@@ -29,6 +29,7 @@ website:
           - guides/nsd.ipynb
           - guides/slurm.ipynb
           - guides/own_study.ipynb
+          - guides/identification.ipynb
           - guides/evaluation.ipynb
           - guides/memory.ipynb
           - guides/reconstruction.ipynb

@@ -30,7 +30,7 @@ def pixels(trials):
 
 @torch.no_grad()
 def resnet_map(trials):
-    """ResNet-18's map at stride 8, pooled to 4 x 4: of seven single layers, the best for the peers on V4."""
+    """ResNet-18's map at stride 8, pooled to 4 x 4. Of seven feature sets, it served the peers best on V4."""
     net = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True, out_indices=[2]).eval()
     batches = np.array_split(np.arange(len(trials.stimuli)), len(trials.stimuli) // 100 + 1)
     maps = torch.cat([net(normalise(trials.stimuli.load(batch, 112)))[0] for batch in batches])
