@@ -38,23 +38,28 @@ website:
           - guides/differences.ipynb
           - guides/reference.ipynb
           - guides/architecture.ipynb
+          - guides/glossary.ipynb
       - section: Foundations
-        contents: "0*.ipynb"
+        contents: "/0*.ipynb"
       - section: Data
-        contents:
-          - auto: "1*.ipynb"
-          - auto: "2*.ipynb"
+        contents: "data/*.ipynb"
+      - section: Reading and writing studies
+        contents: "datasets/*.ipynb"
+      - section: Targets
+        contents: "targets/*.ipynb"
       - section: Models and losses
-        contents: "3*.ipynb"
+        contents: "models/*.ipynb"
       - section: Training
-        contents: "4*.ipynb"
+        contents: "train/*.ipynb"
       - section: Metrics and reports
-        contents: "5*.ipynb"
-      - section: Tasks
-        contents: "6*.ipynb"
-      - section: Workflows
-        contents: "7*.ipynb"
+        contents: "eval/*.ipynb"
+      - section: Decoding
+        contents: "decoding/*.ipynb"
+      - section: Generation
+        contents: "generation/*.ipynb"
+      - section: Pretraining
+        contents: "pretraining/*.ipynb"
+      - section: Analysis
+        contents: "analysis/*.ipynb"
       - section: Interface
-        contents:
-          - auto: "8*.ipynb"
-          - auto: "9*.ipynb"
+        contents: "/1*.ipynb"

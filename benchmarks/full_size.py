@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 import mindeye_mem as mm
-from mindeye_mem.data.nsd import IMAGES_FILE
 from mindeye_mem.data.stimuli import Stimuli
 from mindeye_mem.data.trials import make_trials
 from mindeye_mem.data.windows import Windows, fit_scaler
-from mindeye_mem.data.write import write_nsd
+from mindeye_mem.datasets.nsd import IMAGES_FILE
+from mindeye_mem.datasets.write import write_nsd
 from mindeye_mem.settings import DecodeConfig
 
 

@@ -21,7 +21,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.preprocessing import StandardScaler
 
 import mindeye_mem as mm
-from mindeye_mem.data.encoders import normalise
+from mindeye_mem.targets.encoders import normalise
 
 
 def pixels(trials):

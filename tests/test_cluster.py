@@ -33,7 +33,8 @@ def child(arguments, environment, folder, file_limit):
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     with Path(f"rank{environment.get('RANK', 0)}.err").open("w", buffering=1) as sys.stderr:
-        sys.exit(main(arguments))
+        status = main(arguments)
+        sys.exit(status or 9 * torch.distributed.is_initialized())  # a finished job has left its process group
 
 
 @pytest.fixture
@@ -87,6 +88,17 @@ def assert_same(first, second, tolerance=0.0):
         assert row == pytest.approx(other, abs=10 * tolerance, rel=0)
 
 
+def frozen_in_a_save(process):
+    """Stop the process, and leave it stopped if that caught it in the middle of a save."""
+    if not any(Path("runs/killed").glob("checkpoints/.partial-*")):
+        return False
+    os.kill(process.pid, signal.SIGSTOP)
+    time.sleep(0.05)
+    if not (caught := any(Path("runs/killed").glob("checkpoints/.partial-*"))):
+        os.kill(process.pid, signal.SIGCONT)
+    return caught
+
+
 def test_kill_9_at_random_moments(launch, quick):
     command = ["train", *quick, "--num_epochs", 3 * KILLS + 6, "--ckpt_steps", 4, "--ema", "--resume_from_ckpt"]
     assert statuses(launch(*command, "--model_name", "unbroken")) == [0]
@@ -96,12 +108,12 @@ def test_kill_9_at_random_moments(launch, quick):
         wait_until(lambda start=start: saved_step("killed") > start, job)
         time.sleep(rng.uniform(0, 0.05))
         if kill % 2:
-            wait_until(lambda: any(Path("runs/killed").glob("checkpoints/.partial-*")), job)
+            wait_until(lambda job=job: frozen_in_a_save(job[0]), job)
         job[0].kill()
         assert statuses(job) == [-signal.SIGKILL]
         during_saves += any(Path("runs/killed").glob("checkpoints/.partial-*"))
     assert statuses(launch(*command, "--model_name", "killed")) == [0]
-    print(f"{KILLS} kills, {during_saves} during a save")
+    assert during_saves >= KILLS // 2
     assert_same("unbroken", "killed")
 
 
@@ -136,7 +148,8 @@ def test_two_ranks_match_one(launch, quick, flags, environment):
         start, job = saved_step("mixed"), launch(*command, ranks=ranks, **environment)
         wait_until(lambda start=start: saved_step("mixed") > start + 2, job)
         os.kill(job[-1].pid, signal.SIGUSR1)
-        assert statuses(job) == [75] * ranks and f"after step {saved_step('mixed')} " in Path("rank0.err").read_text()
+        assert statuses(job) == [75] * ranks
+        assert f"after step {saved_step('mixed')} " in Path("rank0.err").read_text()
     assert statuses(launch(*command, ranks=2, **environment)) == [0, 0]
     assert_same("one", "mixed", 1e-4)
 
@@ -147,7 +160,8 @@ def test_a_killed_rank_and_a_second_job(launch, cli, quick):
     wait_until(lambda: saved_step("a"), job)
     assert "Another job is running" in cli(*command, status=2)
     job[1].kill()
-    assert statuses(job) == [1, -signal.SIGKILL] and "Lost contact with another rank" in Path("rank0.err").read_text()
+    assert statuses(job) == [1, -signal.SIGKILL]
+    assert "Lost contact with another rank" in Path("rank0.err").read_text()
     assert Checkpoints(Path("runs/a/checkpoints")).latest()[1]["step"] == saved_step("a")
 
 
@@ -167,7 +181,8 @@ def test_a_failed_save_and_a_truncated_checkpoint(launch, cli, quick, ranks):
     os.truncate(before[-1] / "state.safetensors", 1000)
     assert "max_lr: was 0.01, now 0.5" in cli(*command, "--max_lr", 0.5, status=2)
     printed = cli(*command)
-    assert "truncated or corrupt" in printed and f"from step {int(before[0].name[5:])} " in printed
+    assert "truncated or corrupt" in printed
+    assert f"from step {int(before[0].name[5:])} " in printed
     assert [row["epoch"] for row in log("a")] == list(range(1, 21))
 
 
@@ -188,3 +203,18 @@ def test_changed_data_are_refused_on_resume(cli, study, quick):
     assert "betas: was" in cli(
         "train", *quick, "--model_name", "a", "--resume_from_ckpt", "--betas", "other.npy", status=2
     )
+
+
+def test_two_ranks_match_one_in_the_other_tasks(launch, cli, study, quick):
+    cli("train", *quick, "--design", "ridge", "--model_name", "decoder")
+    plain = ["--feature_net", "none", "--n_samples_save", 0, "--batch_size", 7]
+    commands = {
+        "pretrain": ["pretrain", "--data_path", study, "--preset", "tiny", "--batch_size", 7],
+        "flow": ["train-generator", "runs/decoder", "--width", 32, "--align_weight", 0, *plain],
+        "corrector": ["train-corrector", "runs/flow1", "--width", 8, *plain],
+    }
+    for name, command in commands.items():
+        for ranks in (1, 2):
+            job = launch(*command, "--max_steps", 4, "--max_lr", 1e-4, "--model_name", f"{name}{ranks}", ranks=ranks)
+            assert statuses(job) == [0] * ranks, Path("rank0.err").read_text()
+        assert_same(f"{name}1", f"{name}2", 1e-4)

@@ -36,9 +36,10 @@ def test_the_guides_commands_parse():
             resolve(kind, {key: value for key, value in flags.items() if key in kind.model_fields})
 
 
-@pytest.mark.parametrize("pattern", ["guides/*.ipynb", "*.ipynb"])
+@pytest.mark.parametrize("pattern", ["guides/*.ipynb", "**/[0-9]*.ipynb"])
 def test_flags_in_the_prose_exist(pattern):
     commands = parser()._subparsers._group_actions[0].choices.values()
     known = {flag for command in commands for flag in command._option_string_actions}
     named = {flag for path in NOTEBOOKS.glob(pattern) for flag in re.findall(r"`(--[\w-]+\w)[` ]", prose(path))}
-    assert named and named <= known
+    assert named
+    assert named <= known

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import mindeye_mem as mm
-from mindeye_mem import closed_forms
 from mindeye_mem.cli import main
-from mindeye_mem.data.features import load_features
+from mindeye_mem.decoding import closed
+from mindeye_mem.targets.features import load_features
 
 
 @pytest.fixture(scope="module")
@@ -100,8 +100,8 @@ def test_a_network_that_knows_more_gets_a_say():
 
 
 def test_an_unreachable_default_network_is_done_without(monkeypatch, capsys):
-    monkeypatch.setattr(closed_forms, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
-    assert closed_forms.band_encoder(closed_forms.DecodeConfig())[0] == "none"
+    monkeypatch.setattr(closed, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
+    assert closed.band_encoder(closed.TargetConfig())[0] == "none"
     assert "goes without middle features" in capsys.readouterr().err
 
 

@@ -34,7 +34,8 @@ def test_the_tiny_preset_decodes_real_fmri(cli, real_data):
     own = events["stim_file"].str[:4].astype(int).to_numpy()[decoded["trial"]]
     r = np.corrcoef(decoded["image"].mean(1).reshape(20, -1), figures)[:20, 20:]
     print(f"pixel correlation {r[np.arange(20), own].mean():.3f}, identification {(r.argmax(1) == own).mean():.0%}")
-    assert r[np.arange(20), own].mean() >= 0.9 and (r.argmax(1) == own).mean() >= 0.8
+    assert r[np.arange(20), own].mean() >= 0.9
+    assert (r.argmax(1) == own).mean() >= 0.8
 
 
 @pytest.fixture
@@ -121,13 +122,15 @@ def test_every_format_gives_the_same_trials(real_data, miyawaki, name):
     for run, table in pd.read_csv(real_data / "miyawaki/events.tsv", sep="\t").groupby("run"):
         table.drop(columns="run").to_csv(f"sub-1_task-view_run-{run}_events.tsv", sep="\t", index=False)
     trials = mm.read(name, stimuli=real_data / "miyawaki/stimuli", trust=name == "glmsingle.npy")
-    assert np.array_equal(trials.betas, miyawaki.betas) and trials.table.equals(miyawaki.table)
+    assert np.array_equal(trials.betas, miyawaki.betas)
+    assert trials.table.equals(miyawaki.table)
 
 
 def test_the_published_matlab_file(real_data, miyawaki):
     path = real_data / "matlab/V1_mean_figure.mat"
     trials = mm.read(path, betas_key="R2", stimuli=path, stimuli_key="I2")
-    assert np.array_equal(trials.betas, miyawaki.betas) and np.array_equal(pictures(trials), pictures(miyawaki))
+    assert np.array_equal(trials.betas, miyawaki.betas)
+    assert np.array_equal(pictures(trials), pictures(miyawaki))
     assert len(np.unique(trials.images)) == 10
 
 
@@ -144,7 +147,9 @@ def test_nifti_in_and_out(real_data):
     decoder = mm.Decoder("tiny", max_steps=3).fit(trials)
     values = decoder.sensitivity(trials, out="map.nii.gz")
     written, mask = nib.load(Path("map.nii.gz")), nib.load(folder / "mask.nii.gz")
-    assert np.allclose(written.affine, mask.affine) and b"not activation" in written.header["descrip"].item()
+    assert np.allclose(written.affine, mask.affine)
+    assert b"not activation" in written.header["descrip"].item()
     r2 = nib.load(decoder.path / "r2-sub-01.nii.gz")
     assert np.array_equal(r2.get_fdata()[mask.get_fdata() > 0], decoder.r2())
-    assert np.array_equal(written.get_fdata()[mask.get_fdata() > 0], values) and values.min() > 0
+    assert np.array_equal(written.get_fdata()[mask.get_fdata() > 0], values)
+    assert values.min() > 0

@@ -11,10 +11,10 @@ import torch
 import mindeye_mem as mm
 from mindeye_mem import losses
 from mindeye_mem._examples import small_vae
-from mindeye_mem.data.encoders import load_codec
 from mindeye_mem.eval.images import pixcorr
 from mindeye_mem.models.mindeye import MindEye
 from mindeye_mem.models.reference import convert
+from mindeye_mem.targets.encoders import load_codec
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -63,7 +63,8 @@ def test_import(cli, memory, preset):
     weights = golden_weights(memory)
     torch.save({"model_state_dict": weights, "lr_scheduler": {"anneal_func": Path().glob}, "epoch": 3}, "last.pth")
     command = ["import", "last.pth", "--preset", preset, "--vae", small_vae(), "--model_name", "old"]
-    assert "--trust" in cli(*command, status=2) and not Path("runs").exists()
+    assert "--trust" in cli(*command, status=2)
+    assert not Path("runs").exists()
     cli(*command, "--trust")
 
     betas = np.random.default_rng(0).normal(size=(16, 35)).astype(np.float32)

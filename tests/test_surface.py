@@ -5,8 +5,10 @@ import json
 import pkgutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from mindeye_mem._moved import ARGUMENTS
 from mindeye_mem.cli import parser
 
 
@@ -27,7 +29,8 @@ def takes(function, released):
     """Whether every call that fitted the `released` arguments still fits, by position and by name."""
     now = inspect.signature(function).parameters.values()
     named = [p for p in now if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    then = [word for word in released.split() if not word.startswith("*")]
+    renamed = ARGUMENTS.get(f"{function.__module__}:{function.__qualname__}".removeprefix("mindeye_mem."), {})
+    then = [renamed.get(word, word) for word in released.split() if not word.startswith("*")]
     stars = {"**" if p.kind == p.VAR_KEYWORD else "*" for p in now if p not in named}
     required = {p.name for p in named if p.default is p.empty}
     return (
@@ -48,6 +51,12 @@ def test_the_check_notices_a_break():
 def test_released_names_take_their_arguments(surface):
     found = {name: find(name) for name in surface["names"]}
     assert [name for name, then in surface["names"].items() if then is not None and not takes(found[name], then)] == []
+
+
+def test_renamed_arguments_are_taken_by_their_old_names():
+    from mindeye_mem.eval.retrieval import top_k
+
+    assert top_k(rival_counts=np.array([0, 1]), images=5, pool=5).tolist() == [1, 0]
 
 
 def test_released_commands_take_their_flags(surface):

@@ -83,7 +83,8 @@ def test_predictions_need_no_stimuli_and_no_later_trials(cli, study, quick):
     np.save("early/betas.npy", np.load(study / "betas.npy")[:90])
     cli("predict", "runs/mine", "--data_path", "early", "--split", "all", "--out", "early.npz")
     test, every, early = (np.load(f"{name}.npz") for name in ("test", "all", "early"))
-    assert test["image"].shape == (len(test["trial"]), 3, 8, 8) and 0 <= test["image"].min() < test["image"].max() <= 1
+    assert test["image"].shape == (len(test["trial"]), 3, 8, 8)
+    assert 0 <= test["image"].min() < test["image"].max() <= 1
     for key in ("embedding", "image"):
         np.testing.assert_allclose(test[key], every[key][test["trial"]], atol=1e-5)
         np.testing.assert_allclose(early[key], every[key][:90], atol=1e-5)
@@ -208,10 +209,34 @@ def test_names_stay_text(cli, study, quick):
     events.replace(name, "=1+1.png").to_csv("copy/events.tsv", sep="\t", index=False)
     cli("train", *quick, "--data_path", "copy", "--model_name", "<img src=x>[a]")
     cli("eval", "runs/<img src=x>[a]", "--metrics", "ssim", "--out", "scores", "--sensitivity", "map.npy")
-    assert "<img src=x" not in Path("scores/report.html").read_text() and np.load("map.npy").shape == (40,)
+    assert "<img src=x" not in Path("scores/report.html").read_text()
+    assert np.load("map.npy").shape == (40,)
     assert "'=1+1.png" in set(pd.read_csv("scores/trials.csv")["image"])
 
 
 def test_help_imports_no_torch():
     code = "import sys; from mindeye_mem.cli import parser; parser().format_help(); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_checkpoints_by_the_clock(cli, quick):
+    for name, minutes in {"often": 1e-9, "seldom": 60}.items():
+        cli("train", *quick, "--ckpt_minutes", minutes, "--ckpt_keep", 99, "--model_name", name)
+    counts = [len(list(Path("runs", name, "checkpoints").iterdir())) for name in ("often", "seldom")]
+    assert counts[0] > 5
+    assert counts[1] == 1
+
+
+def test_validation_comes_at_its_interval_and_at_the_end(cli, quick):
+    cli("train", *quick, "--valid_interval", 3, "--model_name", "mine")
+    assert mm.load("runs/mine").log.dropna(subset="valid/loss")["epoch"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(("scope", "reaches_back"), [("session", True), ("run", False)])
+def test_history_scope(scope, reaches_back):
+    trials = mm.simulate("strong", trials=400, voxels=20, image_size=8)
+    encoding = mm.Encoding("tiny", history_scope=scope, standardise_runs=False).fit(trials)
+    second_run = trials[trials.table["run"] == 2]
+    before = encoding.predict(second_run).image
+    trials.recording.betas[: second_run.rows[0]] += 5
+    assert np.array_equal(encoding.predict(second_run).image, before) != reaches_back

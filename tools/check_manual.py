@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 problems, count = [], 0
-for path in sorted(Path("nbs").glob("*.ipynb")):
+for path in sorted(Path("nbs").rglob("[0-9]*.ipynb")):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     shown = [node for text in sources if text.startswith("#| export\n") for node in ast.parse(text).body]
