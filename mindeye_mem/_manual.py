@@ -25,7 +25,7 @@ def _header(node: Any, source: str) -> str:
     text = text.replace("( ", "(").replace(", )", ")").replace(" )", ")")
     return re.sub(r"(?<=\()(self|cls)\b(, )?", "", text).removesuffix(":")
 
-# %% ../nbs/09_manual.ipynb #42c3132b
+# %% ../nbs/09_manual.ipynb #f1bcf9c4
 def _private_bases(node: Any) -> list[type]:
     "The bases of a class of the public interface, most distant first, up to one that is public itself."
     kind = getattr(mindeye_mem, node.name) if node.name in mindeye_mem.__all__ else None
@@ -52,7 +52,7 @@ def _members(node: Any, source: str) -> dict[str, tuple[str, str]]:
             members[member.name] = (signature, doc)
     return members
 
-
+# %% ../nbs/09_manual.ipynb #44d77a62
 def _entry(node: Any, source: str) -> str:
     "A function or class as Markdown."
     members = _members(node, source) if isinstance(node, ast.ClassDef) else {}

@@ -49,7 +49,7 @@ def _flag(field: Any) -> dict[str, Any]:
     )
     return {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {})
 
-# %% ../nbs/15_cli.ipynb #13ee78bc
+# %% ../nbs/15_cli.ipynb #abbfeee7
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -82,7 +82,7 @@ def _add_training(commands: Any) -> None:
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
 
-
+# %% ../nbs/15_cli.ipynb #acbd10ed
 def _add_using(commands: Any) -> None:
     def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
         parser: _Parser = commands.add_parser(

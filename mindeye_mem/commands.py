@@ -45,7 +45,7 @@ from .settings import DataConfig, DecodeConfig, ImportConfig, PretrainConfig, Sa
 from .targets.cache import cached
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #611b53a6
+# %% ../nbs/13_commands.ipynb #33c498b5
 def _with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any]:
     if not (path := flags.pop("config", None)):
         return flags
@@ -77,7 +77,7 @@ def _parts(config: DataConfig, need_pictures: bool = True) -> Split:
 def _only(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if key in kind.model_fields}
 
-
+# %% ../nbs/13_commands.ipynb #a97f278d
 def _print_results(folder: Path, brief: bool = False) -> None:
     saved = read_json(folder / "metrics.json")
     figures = pd.DataFrame(saved["figures"])
@@ -89,7 +89,7 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
-# %% ../nbs/13_commands.ipynb #c2b28cdc
+# %% ../nbs/13_commands.ipynb #f976c5ac
 def _train(flags: dict[str, Any]) -> None:
     config, team = _configured(DecodeConfig, flags), join_team()
     team.lead(lambda: check_name(config))
@@ -102,7 +102,7 @@ def _train(flags: dict[str, Any]) -> None:
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
-
+# %% ../nbs/13_commands.ipynb #13a5f57a
 def _prepare(flags: dict[str, Any]) -> None:
     metrics = flags.pop("metrics", False)
     config = _configured(DecodeConfig, flags)
@@ -157,7 +157,7 @@ def _compare(flags: dict[str, Any]) -> None:
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #8a249456
+# %% ../nbs/13_commands.ipynb #07846898
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
     model = load(
@@ -186,7 +186,7 @@ def _identify(flags: dict[str, Any]) -> None:
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
-
+# %% ../nbs/13_commands.ipynb #e20bcbd7
 def _generate(flags: dict[str, Any]) -> None:
     generator, trials = _opened(flags, "generator", "corrector", need_pictures=False)
     generator.write(trials, flags["out"], **_only(SamplingConfig, flags))

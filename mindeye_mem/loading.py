@@ -17,7 +17,6 @@ from .data.windows import Scaler
 from .decoding import api
 from .decoding.api import Decoder
 from .errors import InputError, listed, reading
-from .estimator import Estimator
 from .files import PathLike
 from .generation.api import Corrector, Generator
 from .models.mindeye import MindEye
@@ -30,7 +29,7 @@ from .settings import DataConfig, DecodeConfig, ImportConfig, JobConfig
 from .train.checkpoint import write_weights
 from .train.warm import read_any_weights
 
-# %% ../nbs/11_loading.ipynb #8d70276a
+# %% ../nbs/11_loading.ipynb #b538f786
 def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
     """The fitted object in a run folder. `trust` lets it import a memory that it names.
 
@@ -38,7 +37,7 @@ def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
     """
     if unknown := moved.keys() - {"image_encoder", "vae", "feature_net", "cache_dir"}:
         raise InputError(f"`load` takes image_encoder, vae, feature_net and cache_dir, not {listed(sorted(unknown))}.")
-    kinds: dict[str, type[Estimator]] = {
+    kinds: dict[str, Any] = {
         "decoder": Decoder,
         "generator": Generator,
         "corrector": Corrector,
@@ -48,8 +47,9 @@ def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
     settings, kind = run.settings, kinds[run.facts["kind"]]
     elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, "source"}
     with trusting(trust):
-        if kind is Decoder:
-            kind = getattr(api, NETWORKS[DecodeConfig.of(settings).design].estimator)
+        config = kind._kind.of(settings)  # before the constructor, which would trust them as typed by the user
+        if isinstance(config, DecodeConfig):
+            kind = getattr(api, NETWORKS[config.design].estimator)
         return kind(**{key: value for key, value in settings.items() if key not in elsewhere})._open(run, **moved)
 
 # %% ../nbs/11_loading.ipynb #c413bce1

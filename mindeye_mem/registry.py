@@ -42,10 +42,10 @@ class Registry(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(self.entries)
 
-# %% ../nbs/03_registry.ipynb #34d58d41
+# %% ../nbs/03_registry.ipynb #518b031f
 NETWORKS = Registry(
     reference="mindeye_mem.decoding.networks:MindEyeDesign",
-    compact="mindeye_mem.decoding.networks:MindEyeDesign",
+    compact="mindeye_mem.decoding.networks:CompactDesign",
     light="mindeye_mem.decoding.networks:LightDesign",
     ridge="mindeye_mem.decoding.networks:RidgeDesign",
     encoding="mindeye_mem.decoding.networks:EncodingDesign",
@@ -81,7 +81,7 @@ def _import(name: str) -> Any:
     finally:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
 
-# %% ../nbs/03_registry.ipynb #858e00ea
+# %% ../nbs/03_registry.ipynb #35a639a7
 def memory_name(memory: object) -> str:
     "The registered name of a memory, which may be given as its name or its class."
     if isinstance(memory, str):
@@ -99,7 +99,9 @@ def memory_name(memory: object) -> str:
     if not (isinstance(memory, type) and issubclass(memory, MEMORIES["none"])):
         raise InputError(f"{memory!r} is not a subclass of mindeye_mem.Memory")
     own = f"{memory.__module__}:{memory.__qualname__}"
-    return next((name for name, entry in MEMORIES.entries.items() if entry == own), own)
+    name = next((name for name, entry in MEMORIES.entries.items() if entry == own), own)
+    MEMORIES.entries.setdefault(name, memory)
+    return name
 
 
 def typed_by_user(settings: Mapping[str, Any]) -> dict[str, Any]:

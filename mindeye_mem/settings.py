@@ -240,7 +240,7 @@ class FlowConfig(Config):
     guidance: float = option(1, "Guidance weight; 1 is none.", ge=0)
     guidance_interval: list[float] = option([0.0, 1.0], "Range of t with guidance.", min_length=2, max_length=2)
 
-# %% ../nbs/04_settings.ipynb #2c9e124c
+# %% ../nbs/04_settings.ipynb #df2df9f2
 class SharpenConfig(EngineConfig):
     "What the generator and the corrector share."
 
@@ -268,7 +268,7 @@ class GeneratorConfig(SharpenConfig, FlowConfig):
     align_weight: float = option(0.05, "Weight of the alignment loss.", ge=0)
     null_share: float = option(0.1, "Share of training rows without their condition.", ge=0, lt=1)
 
-
+# %% ../nbs/04_settings.ipynb #4afa0293
 class CorrectorConfig(SharpenConfig):
     "The settings of `mindeye_mem train-corrector`."
 

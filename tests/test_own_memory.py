@@ -61,6 +61,15 @@ def test_it_trains_resumes_and_loads_only_on_trust(cli, quick):
     assert np.array_equal(decoder.predict(decoder.split().test).image, np.load("out.npz")["image"])
 
 
+def test_no_other_kind_of_run_can_name_one(cli, quick):
+    cli("pretrain", *quick[:4], "--max_steps", 1, "--model_name", "theirs")
+    with Path("runs/theirs/config.toml").open("a") as config:
+        config.write(f'memory = "{NAME}"\n')
+    with pytest.raises(mm.InputError, match="Unknown setting 'memory'"):
+        mm.load("runs/theirs")
+    assert "ideas" not in sys.modules
+
+
 def test_it_takes_part_in_the_memory_study(cli, quick):
     printed = cli("compare", *quick, "--memories", NAME, "--seeds", 1, "--arms", "other_run")
     assert f"{NAME}, other runs" in printed

@@ -107,13 +107,14 @@ def design_hits(parts: Split, pool: int) -> Array:
         np.mean([top_k(outranking(counts + jitter, own), len(images), pool) for jitter in jitters], 0)[None]
     )
 
-# %% ../../nbs/analysis/01_arms.ipynb #0d86cea3
+# %% ../../nbs/analysis/01_arms.ipynb #524132bc
 def _present(labels: Container[str], memories: Sequence[str]) -> list[Arm]:
     return [arm for arm in arms_of(StudyConfig(memories=list(memories))) if arm.label in labels]
 
 
 def _claims(arms: Sequence[Arm]) -> list[Arm]:
-    return sorted((arm for arm in arms if arm.has_history and arm.control == "none"), key=lambda arm: arm.design)
+    "The arms with real history. Closed forms come first, and so win a tie with a network that adds nothing to them."
+    return sorted((arm for arm in arms if arm.has_history and arm.control == "none"), key=lambda arm: not arm.design)
 
 
 def differences(hits: Mapping[str, Array], images: Array, memories: Sequence[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Study', 'run_study', 'compare']
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #b9b04fa3
+# %% ../../nbs/analysis/02_memory_study.ipynb #c50942db
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from ..data.splits import Split, shared_images, split, write_split
 from ..data.trials import Trials
 from ..datasets.record import data_facts
 from ..datasets.write import write_study
-from ..decoding.evaluate import lag_table, top1_hits, window_subsets
+from ..decoding.evaluate import cosine_hits, lag_table, top1_hits, window_subsets
 from ..decoding.fit import fit_decoder, frozen_networks, pretrained_parts
 from ..decoding.report import autocorrelation_plot, picture_sections
 from ..decoding.run import DecoderRun
@@ -34,7 +34,7 @@ from ..eval.plots import plot_arms, plot_curves, plot_lags, render
 from ..eval.report import Section, readable, write_report
 from ..eval.scores import Results, score_row
 from ..eval.sections import caveats, labels
-from ..files import PathLike, write_array, write_json, write_text
+from ..files import Array, PathLike, write_array, write_json, write_text
 from ..presets import anchored, resolve
 from ..registry import MEMORIES, NETWORKS, typed_by_user
 from ..runs import FORMAT, Run, check_unchanged, occupied, open_run
@@ -102,7 +102,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
             write_study(parts.train, folder / "data")
     return config
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #39471499
+# %% ../../nbs/analysis/02_memory_study.ipynb #1d2d281a
 def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> None:
     place = {
         "output_dir": folder / "arms",
@@ -115,7 +115,10 @@ def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folde
     twin = next((path for path in alike if (path / "hits.npy").exists() and (path / "choices.json").exists()), None)
     with quiet():
         run = fit_decoder(config.changed(**job.settings, **place, **unused), parts, twin)
-        hits = top1_hits(DecoderRun(run), parts.test.labelled, study.pool, lags=job.arm in study.memories)
+        fitted, test = DecoderRun(run), parts.test.labelled
+        hits = top1_hits(fitted, test, study.pool, lags=job.arm in study.memories)
+        if fitted.design.trained:
+            write_array(run.path / "cosine_hits.npy", cosine_hits(fitted, test, study.pool))
     write_array(run.path / "hits.npy", hits)
     shutil.rmtree(run.path / "checkpoints", ignore_errors=True)  # dozens of finished arms need no optimiser state
 
@@ -132,12 +135,26 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #62be2201
+# %% ../../nbs/analysis/02_memory_study.ipynb #a2276288
 _ORDER = "stimulus order alone"
 
 
-def _notes(arms: pd.DataFrame, parts: Split, helps: bool) -> list[str]:
+def _networks_alone(runs: Mapping[str, list[Path]]) -> dict[str, Array]:
+    files = {arm: [path / "cosine_hits.npy" for path in paths] for arm, paths in runs.items()}
+    return {arm: np.stack(list(map(np.load, own))) for arm, own in files.items() if all(map(Path.exists, own))}
+
+
+def _has_no_say(path: Path) -> bool:
+    return any(chosen.get("network_ranks") is False for chosen in Run(path).choices.get("subjects", {}).values())
+
+
+def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], helps: bool) -> list[str]:
     notes = caveats(parts.train, parts.test)
+    if silent := [arm for arm, paths in runs.items() if all(map(_has_no_say, paths))]:
+        notes.append(
+            f"The network earned no part in the ranking of: {'; '.join(silent)}. Those scores are the encoding "
+            "model's. The report also compares the networks alone."
+        )
     alone = arms[arms["arm"].isin([Arm(control="history_only").label, _ORDER])]
     for row in alone[alone["low"] > alone["chance"]].itertuples():
         notes.append(
@@ -158,7 +175,7 @@ def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["Arm", "Against", "Points", "95% interval"])
 
-
+# %% ../../nbs/analysis/02_memory_study.ipynb #47f4a880
 def _sections(
     result: Study, apart: pd.DataFrame, fitted: DecoderRun, lags: pd.DataFrame, test: Trials
 ) -> list[Section]:
@@ -195,7 +212,7 @@ def _sections(
         *picture_sections(fitted, test, result.path),
     ]
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #a14c6137
+# %% ../../nbs/analysis/02_memory_study.ipynb #4e551064
 def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> Study:
     test, runs = parts.test.labelled, dict[str, list[Path]]()
     for job in jobs(study):
@@ -214,10 +231,16 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
         for scored, chosen in subsets.items()
         for arm, values in hits.items()
     )
-    arms = figures[: len(hits)]
+    alone = [
+        labels(test)
+        | {"arm": arm}
+        | score_row("the network alone", "cosine_brain_to_image_top1", values, test.images, 1 / pool, pool)
+        for arm, values in _networks_alone(runs).items()
+    ]
+    arms, figures = figures[: len(hits)], pd.DataFrame([*figures.to_dict("records"), *alone])
     gains = differences(hits, test.images, study.memories)
     helps, sentence = verdict(gains, study.memories, pool)
-    result = Study(helps, sentence, arms, gains, _notes(arms, parts, helps), folder)
+    result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder)
     table = test.table[["trial", "session", "run"]].assign(
         **labels(test), image=[test.stimuli.name(i) for i in test.images], image_in_window=again
     )

@@ -21,7 +21,7 @@ from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading, warn
 from ..files import Array, PathLike, fingerprint, natural, read_json, stamp, write_json
 
-# %% ../../nbs/data/02_stimuli.ipynb #bac1c1a9
+# %% ../../nbs/data/02_stimuli.ipynb #e918e7b8
 _MAX_PIXELS = 80_000_000
 
 
@@ -50,7 +50,7 @@ def _white(integers: Array, what: str) -> int:
         )
     return 1 if integers.max() <= 1 else 65535 if deep or integers.max() > 255 else 255
 
-
+# %% ../../nbs/data/02_stimuli.ipynb #9ddc4d97
 def _on_grey(rgba: Array) -> Array:
     return np.asarray(rgba[:3] * rgba[3] + 0.5 * (1 - rgba[3]))
 

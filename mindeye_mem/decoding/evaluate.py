@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['overlap_warning', 'scorable', 'by_subject', 'mean_picture', 'window_subsets', 'evaluate', 'retrieved_images',
-           'top1_hits', 'lag_table', 'nearest_images', 'sensitivity']
+           'top1_hits', 'cosine_hits', 'lag_table', 'nearest_images', 'sensitivity']
 
 # %% ../../nbs/decoding/11_evaluate.ipynb #f9a838ea
 from collections.abc import Sequence
@@ -141,7 +141,7 @@ def evaluate(fitted: DecoderRun, trials: Trials, metrics: Sequence[str] | str, p
         tables.append(table)
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/decoding/11_evaluate.ipynb #2376931c
+# %% ../../nbs/decoding/11_evaluate.ipynb #bdc36b23
 def _scores(gallery: Gallery, trials: Trials, decoded: Decoded) -> Array:
     subjects, scores = trials.table["subject"].to_numpy(), np.empty((len(trials), len(gallery.images)))
     for subject in np.unique(subjects).tolist():
@@ -165,6 +165,13 @@ def top1_hits(fitted: DecoderRun, trials: Trials, pool: int = POOL, lags: bool =
         scores = _scores(gallery, trials, fitted.decoded(windows, np.arange(1, slots + 1) != lag))
         rows.append(top_k(outranking(scores, own), len(images), pool))
     return np.stack(rows)
+
+
+def cosine_hits(fitted: DecoderRun, trials: Trials, pool: int = POOL) -> Array:
+    "Each labelled trial's top-1 by the plain cosine, which is the network's alone."
+    images, own = np.unique(trials.images, return_inverse=True)
+    cosines = _cosines(fitted, trials, fitted.outputs(fitted.windows(trials))[0])
+    return top_k(outranking(cosines, own), len(images), pool)
 
 
 def lag_table(hits: Array, images: Array) -> pd.DataFrame:

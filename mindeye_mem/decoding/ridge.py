@@ -26,14 +26,14 @@ from ..models.ranking import Contest, calibrate
 from ..models.ridge import RidgeNet, solvers
 from ..settings import WindowConfig
 
-# %% ../../nbs/decoding/03_ridge.ipynb #0aff459a
+# %% ../../nbs/decoding/03_ridge.ipynb #91d163bc
 class _Penalty(NamedTuple):
     value: float
     at_edge: bool
     temperature: float
     losses: Array
 
-
+# %% ../../nbs/decoding/03_ridge.ipynb #d5f09dd1
 class _Search:
     def __init__(self, train: Trials, targets: Targets) -> None:
         if len(train) < 3:

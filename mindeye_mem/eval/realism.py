@@ -16,7 +16,7 @@ from ..errors import progress, reading
 from .images import resize
 from ..targets.encoders import LOADING_ADVICE, normalise, timm_network
 
-# %% ../../nbs/eval/04_realism.ipynb #4970cc89
+# %% ../../nbs/eval/04_realism.ipynb #34f09c79
 class Features(NamedTuple):
     "What a network makes of some pictures. `spatial` is seven channels of its map at a sixteenth of the size."
 
@@ -24,7 +24,7 @@ class Features(NamedTuple):
     spatial: Tensor
     logits: Tensor
 
-
+# %% ../../nbs/eval/04_realism.ipynb #4fd7eb1a
 class FeatureNet:
     "A frozen timm network on pictures in [0, 1], at `size` or else its own input size."
 

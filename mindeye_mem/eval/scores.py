@@ -64,7 +64,7 @@ class Results:
         )
         write_csv(folder / "trials.csv", self.trials)
 
-# %% ../../nbs/eval/06_scores.ipynb #74786e8d
+# %% ../../nbs/eval/06_scores.ipynb #a294922a
 def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
     "Checked names of image metrics; `all` stands for all of them."
     names = [names] if isinstance(names, str) else names
@@ -72,7 +72,7 @@ def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
         raise InputError(f"Unknown metric {listed(sorted(unknown))}. Choose from all, {listed(METRICS, 10)}.")
     return METRICS if "all" in names else names
 
-
+# %% ../../nbs/eval/06_scores.ipynb #8d6fc8b8
 def picture_figures(
     true: Tensor,
     sets: Mapping[str, tuple[Tensor, Array]],

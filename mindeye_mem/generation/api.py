@@ -27,7 +27,7 @@ from .run import GeneratorRun
 from ..runs import Run
 from ..settings import CorrectorConfig, GeneratorConfig, SamplingConfig
 
-# %% ../../nbs/generation/05_api.ipynb #e565d3db
+# %% ../../nbs/generation/05_api.ipynb #747add96
 class Generator(Estimator):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -90,7 +90,7 @@ class Generator(Estimator):
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 
-
+# %% ../../nbs/generation/05_api.ipynb #42ed610b
 class Corrector(Generator):
     "A corrector in a frozen generator's sampling loop. Fit it on a `Generator`."
 

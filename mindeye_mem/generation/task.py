@@ -117,7 +117,7 @@ class _Denoising(Task):
             scores |= realism(features(true), features(made)) | {"sample_psnr": float(psnr(true, made).mean())}
         return {f"valid/{name}": value for name, value in scores.items()}
 
-# %% ../../nbs/generation/01_task.ipynb #f7b42dcb
+# %% ../../nbs/generation/01_task.ipynb #503c1177
 class FlowTask(_Denoising):
     "Train a generator's stage 1 or 2."
 
@@ -160,7 +160,7 @@ class FlowTask(_Denoising):
         rows |= {f"guidance {weight}": self.samples(pictures, sampler(weight)) for weight in (1, 4)}
         return Validation(scores, picture=render_pictures(rows, self.data.simulated))
 
-
+# %% ../../nbs/generation/01_task.ipynb #489a711a
 def _on_grid(tokens: Tensor, side: int) -> Tensor:
     theirs = int(tokens.shape[1] ** 0.5)  # class and register tokens come first
     patches = tokens[:, -(theirs**2) :].float().mT.unflatten(2, (theirs, theirs))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Shapes', 'Trunk', 'InputLayer', 'Lags', 'zeroed', 'Variant', 'variant']
 
-# %% ../../nbs/models/01_blocks.ipynb #a2621957
+# %% ../../nbs/models/01_blocks.ipynb #2d258ed0
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..registry import MEMORIES
+from ..registry import MEMORIES, NETWORKS
 from ..settings import ModelConfig
 
 # %% ../../nbs/models/01_blocks.ipynb #0df16ecf
@@ -88,7 +88,7 @@ def zeroed(layer: nn.Module) -> nn.Module:
         nn.init.zeros_(parameter)
     return layer
 
-# %% ../../nbs/models/01_blocks.ipynb #6ab8dfd1
+# %% ../../nbs/models/01_blocks.ipynb #e1ea6f33
 class Variant(NamedTuple):
     "How a design departs from the reference's network."
 
@@ -97,5 +97,6 @@ class Variant(NamedTuple):
 
 
 def variant(config: ModelConfig) -> Variant:
-    "The variant that `config.design` names."
-    return {"compact": Variant(folded=True), "light": Variant(light=True)}.get(config.design, Variant())
+    "The variant of the design that `config` names."
+    found: Variant = NETWORKS[config.design].variant
+    return found

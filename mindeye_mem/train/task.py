@@ -64,7 +64,7 @@ class Task(nn.Module):
         "Score the model, on all ranks together, and draw so many examples if `pictures` is not 0."
         return Validation()
 
-# %% ../../nbs/train/02_task.ipynb #36ca9946
+# %% ../../nbs/train/02_task.ipynb #e5fcf22c
 @dataclass(frozen=True)
 class Plan:
     "The steps of a run."
@@ -102,7 +102,7 @@ class Plan:
         share = _schedule(self.config.lr_scheduler_type, step, min(warmup, self.steps // 3), self.steps)
         return self.config.max_lr * share
 
-
+# %% ../../nbs/train/02_task.ipynb #f400f0be
 @lru_cache(maxsize=1)
 def _shuffled(examples: int, seed: int, epoch: int) -> Array:
     return np.random.default_rng([seed, 0, epoch]).permutation(examples)
