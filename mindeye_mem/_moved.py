@@ -16,7 +16,7 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-# %% ../nbs/17_moved.ipynb #6ac2d3b9
+# %% ../nbs/17_moved.ipynb #139c4d8f
 MOVED = {
     "data.events": "datasets.events",
     "data.formats": "datasets.formats",
@@ -47,6 +47,8 @@ MOVED = {
     "pretrainer": "pretraining.api",
     "arms": "analysis.arms",
     "memory_study": "analysis.memory_study",
+    "data.splits:recognise": "data.known:recognise",
+    "data.splits:learned_from": "data.known:learned_from",
     "data.targets:Table": "data.arrays:Table",
     "models.memory:MEMORIES": "registry:MEMORIES",
     "models.flow:Point": "models.flow:PathPoint",
@@ -58,6 +60,8 @@ MOVED = {
     "fitted:loaded": "train.checkpoint:loaded",
     "fitting:data_facts": "datasets.record:data_facts",
     "fitting:store_data": "datasets.record:store_data",
+    "evaluation:overlap_warning": "decoding.caveats:overlap_warning",
+    "run_report:run_caveats": "decoding.caveats:run_caveats",
     "evaluation:labels": "eval.sections:labels",
     "evaluation:true_pictures": "eval.sections:true_pictures",
     "evaluation:write_map": "datasets.write:write_map",

@@ -221,10 +221,10 @@ def _table(rows: dict[_Case, dict[str, float]]) -> pd.DataFrame:
     measured = ["step_ms", "trials_per_s", "ratio", "peak_GiB", "floor_ms", "over_floor", "pause_ms"]
     return table.reindex(columns=["preset", "batch", "augmented", *measured])
 
-# %% ../nbs/12_bench.ipynb #78e920f3
+# %% ../nbs/12_bench.ipynb #15e6e307
 def bench(name: str = "auto", compiled: bool | None = None) -> pd.DataFrame:
     "Time each case in a fresh process. `ratio` is trials a second, over the scripts' with the same augmentation."
-    gpu = torch.cuda.is_available()
+    gpu = default_device().type == "cuda"
     size = _SIZES[name if name != "auto" else "nsd" if gpu else "small"]
     hardware = torch.cuda.get_device_name() if gpu else f"{torch.get_num_threads()} CPU threads"
     note(f"Random data and weights on {hardware}, torch {torch.__version__}, with {size.voxels:,} voxels.")

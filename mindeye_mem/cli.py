@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['parser', 'main', 'train_main']
 
-# %% ../nbs/15_cli.ipynb #8243d65f
+# %% ../nbs/15_cli.ipynb #fffa04b1
 import argparse
 import inspect
 import os
 import sys
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from . import __version__, settings
 from .config import Config
-from .errors import InputError, MindEyeError
+from .errors import InputError, MindEyeError, Stopped
 from .registry import trusting, typed_by_user
 
 # %% ../nbs/15_cli.ipynb #95148d4a
@@ -49,7 +50,7 @@ def _flag(field: Any) -> dict[str, Any]:
     )
     return {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {})
 
-# %% ../nbs/15_cli.ipynb #abbfeee7
+# %% ../nbs/15_cli.ipynb #22cfecc8
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -66,6 +67,7 @@ def _add_training(commands: Any) -> None:
         "Fetch the models and cache the targets for a later `train` with the same flags.",
         settings.DecodeConfig,
     )
+    prepare.add_argument("--generator", action="store_true", help="Also fetch those of the preset's generator.")
     prepare.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
     add("compare", "Run the memory study.", settings.StudyConfig, settings.DecodeConfig, without=("memory", "control"))
     add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
@@ -117,7 +119,7 @@ def _add_using(commands: Any) -> None:
         "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
     )
 
-# %% ../nbs/15_cli.ipynb #32742cea
+# %% ../nbs/15_cli.ipynb #0cf1b9f9
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -148,13 +150,17 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--compile", action=argparse.BooleanOptionalAction, help="Use torch.compile (default: as training would)."
     )
+    for name in commands.choices.keys() - {"inspect", "simulate", "import", "templates"}:
+        commands.choices[name].add_argument("--cpu", action="store_true", help="Use the CPU, even if there is a GPU.")
     return root
 
-# %% ../nbs/15_cli.ipynb #005ec765
+# %% ../nbs/15_cli.ipynb #046068c8
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run `mindeye_mem`, and return its exit status."
     try:
         flags = vars(parser().parse_args(arguments))
+        if flags.pop("cpu", False):
+            os.environ.update(ACCELERATE_USE_CPU="1", CUDA_VISIBLE_DEVICES="")
         from mindeye_mem.commands import COMMANDS  # and with it torch, now that the flags are sound
         from mindeye_mem.train.team import explained_failures, leave_team
 
@@ -164,6 +170,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (MindEyeError, OSError) as error:
         rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
         print(f"mindeye_mem{rank}: {error}", file=sys.stderr)
+        if isinstance(error, Stopped) and (marker := os.environ.get("MINDEYE_MEM_STOPPED")):
+            Path(marker).touch()  # the Slurm template's sign to requeue, whatever the slowest rank dies of
         return getattr(error, "status", 1)
     except KeyboardInterrupt:
         return 130

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #628b7b19
+# %% ../nbs/13_commands.ipynb #d786fac6
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -18,9 +18,9 @@ import pandas as pd
 from .analysis.memory_study import run_study
 from .bench import bench
 from .config import read_toml
-from .data.splits import Split, split, split_as
+from .data.splits import Split, split_as
 from .data.trials import Trials
-from .datasets.read import describe, read_as, reader_for
+from .datasets.read import check_settings, describe, read_as, reader_for
 from .datasets.simulate import simulate
 from .datasets.write import check_new, new_folder, write_nsd, write_study
 from .decoding.api import Decoder
@@ -34,24 +34,51 @@ from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
 from .eval.report import figure_sections
 from .eval.scores import chosen_metrics, score_pictures, write_csv
 from .eval.sections import curves
-from .files import cache_folder, read_json
+from .files import cache_folder, check_output, read_json, user_path
 from .generation.fit import fit_corrector, fit_generator
 from .loading import import_checkpoint, load
-from .presets import anchored, resolve
+from .presets import anchored, resolve, warn_of_idle
 from .pretraining.api import fit_pretrainer
 from .registry import NETWORKS, typed_by_user
-from .runs import Run, check_name, open_run
-from .settings import DataConfig, DecodeConfig, ImportConfig, PretrainConfig, SamplingConfig
+from .runs import Run, check_name, moved_settings, open_run
+from mindeye_mem.settings import (
+    SPLITTING,
+    DataConfig,
+    DecodeConfig,
+    GeneratorConfig,
+    ImportConfig,
+    PretrainConfig,
+    SamplingConfig,
+)
 from .targets.cache import cached
+from .targets.encoders import load_encoder, timm_network
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #33c498b5
+# %% ../nbs/13_commands.ipynb #a6f16e3e
+def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    "A run's own settings. Format 1 recorded fractions that it did not follow, so there its split stands for them."
+    values, saved = moved_settings(values, run.path), run.path.absolute() / "split.tsv"
+    if flags.keys() & set(SPLITTING):
+        return {key: value for key, value in values.items() if key != "split_file"}
+    fractions = DataConfig.of(_only(DataConfig, values)).departures().keys() & {"valid_fraction", "test_fraction"}
+    if (
+        run.facts.get("format") == 1
+        and fractions
+        and saved.exists()
+        and not flags.keys() & {"data_path", "demo", "subj"}
+    ):
+        values["split_file"] = str(saved)
+    return values
+
+
 def _with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any]:
     if not (path := flags.pop("config", None)):
         return flags
-    values, of_a_run = read_toml(path), Path(path).with_name("run.json").exists()
-    if not of_a_run:
-        values = typed_by_user(values)
+    values, run = read_toml(path), Run(user_path(path).parent)
+    of_a_run = (run.path / "run.json").exists()
+    values = _run_settings(run, values, flags) if of_a_run else typed_by_user(values)
+    if flags.get("split_file", of_a_run and values.get("split_file")):
+        values = {key: value for key, value in values.items() if key not in SPLITTING}
     if of_a_run and not (flags.get("resume_from_ckpt") or keeps_name):
         values = {key: value for key, value in values.items() if key not in ("model_name", "resume_from_ckpt")}
     if "num_epochs" in flags:
@@ -67,7 +94,8 @@ def _usual_preset(given: dict[str, Any]) -> str:
 
 def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     given = _with_file(flags)
-    return anchored(resolve(kind, given, _usual_preset(given)))
+    warn_of_idle(config := anchored(resolve(kind, given, _usual_preset(given))))
+    return config
 
 
 def _parts(config: DataConfig, need_pictures: bool = True) -> Split:
@@ -102,9 +130,9 @@ def _train(flags: dict[str, Any]) -> None:
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #13a5f57a
+# %% ../nbs/13_commands.ipynb #d2bc3afc
 def _prepare(flags: dict[str, Any]) -> None:
-    metrics = flags.pop("metrics", False)
+    metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
     config = _configured(DecodeConfig, flags)
     parts = _parts(config)
     networks, bands = (
@@ -116,6 +144,10 @@ def _prepare(flags: dict[str, Any]) -> None:
             metric_network(name)
         except InputError as error:
             warn(f"{name} will be skipped. {error}")
+    if generator:
+        theirs = resolve(GeneratorConfig, {"preset": config.preset.replace("reference", "compact")})
+        load_encoder(theirs.align_encoder)
+        timm_network(theirs.feature_net)
     note("Nothing more is downloaded. If you stop now, training will encode the pictures that are left.")
     fill_cache(config, parts, *networks, default_device())
     if bands:
@@ -133,7 +165,7 @@ def _pretrain(flags: dict[str, Any]) -> None:
             _print_results(run.path)
         print(f"Train on it with: --memory siamese --pretrained {shlex.quote(str(run.path))}")
 
-# %% ../nbs/13_commands.ipynb #80a28018
+# %% ../nbs/13_commands.ipynb #fbcf8af5
 def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> None:
     flags.pop("trust", None)  # the command line has acted on it
     if not (given := _with_file(flags)).get("source"):
@@ -148,7 +180,9 @@ def _compare(flags: dict[str, Any]) -> None:
     given = _with_file(flags, keeps_name=True)
     preset = _usual_preset(given)
     if given.get("demo") and not given.get("data_path"):  # the usual demo is too easy for history to add much
-        parts = split(simulate("strong", image_size=16))
+        config = DataConfig.of(_only(DataConfig, given))
+        check_settings(config)
+        parts = split_as(simulate("strong", image_size=16, subj=config.subj), config)
         given = {"seeds": 2, "model_name": "memory-demo"} | given | {"demo": False}
     else:
         parts = _parts(DataConfig.of(_only(DataConfig, given)))
@@ -157,7 +191,7 @@ def _compare(flags: dict[str, Any]) -> None:
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #07846898
+# %% ../nbs/13_commands.ipynb #51ae0ffe
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
     model = load(
@@ -172,7 +206,8 @@ def _predict(flags: dict[str, Any]) -> None:
     if Path(flags["out"]).suffix != ".npz":
         raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .npz.")
     decoder, trials = _opened(flags, "decoder", need_pictures=False)
-    (prediction := decoder.predict(trials)).save(flags["out"])
+    out = check_output(flags["out"])
+    (prediction := decoder.predict(trials)).save(out)
     print(
         f"{prediction!r}, from the {trials.name} split{' of simulated data' * prediction.simulated}, in {flags['out']}"
     )
@@ -182,11 +217,11 @@ def _identify(flags: dict[str, Any]) -> None:
     if Path(flags["out"]).suffix.lower() != ".csv":
         raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .csv.")
     decoder, trials = _opened(flags, "decoder", need_pictures="gallery" not in flags)
-    write_csv(flags["out"], decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
+    write_csv(check_output(flags["out"]), decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
-# %% ../nbs/13_commands.ipynb #e20bcbd7
+# %% ../nbs/13_commands.ipynb #ea65f93c
 def _generate(flags: dict[str, Any]) -> None:
     generator, trials = _opened(flags, "generator", "corrector", need_pictures=False)
     generator.write(trials, flags["out"], **_only(SamplingConfig, flags))
@@ -197,10 +232,12 @@ def _eval(flags: dict[str, Any]) -> None:
     metrics = chosen_metrics(flags.get("metrics", "all"))
     if flags.keys() & {"run", "true", "reconstructions"} not in ({"run"}, {"true", "reconstructions"}):
         raise InputError("Name a run, or else both --true and --reconstructions.")
-    if "out" in flags and Path(flags["out"]).is_file():
+    if "out" in flags and user_path(flags["out"]).is_file():
         raise InputError(f"--out is the file {flags['out']}. Expected a folder.")
     if "run" not in flags:
-        with new_folder(folder := Path(flags.get("out", "scores"))) as partial:
+        if misplaced := flags.keys() - {"true", "reconstructions", "metrics", "out"}:
+            raise InputError(f"--{min(misplaced)} applies to a run, not to --true and --reconstructions.")
+        with new_folder(folder := user_path(flags.get("out", "scores"))) as partial:
             score_pictures(flags["true"], flags["reconstructions"], metrics).save(partial)
         return _print_results(folder)
     model, trials = _opened(flags, "decoder", "generator", "corrector")
@@ -212,10 +249,12 @@ def _eval(flags: dict[str, Any]) -> None:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #839d6d88
+# %% ../nbs/13_commands.ipynb #e5a80d36
 def _simulate(flags: dict[str, Any]) -> None:
     out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
     check_new(out)
+    if flags.get("pictures") and "image_size" in flags and layout == "study":
+        warn("No effect with --pictures in a study folder: --image_size. The files are copied as they are.")
     trials = simulate(**flags)
     if layout == "nsd":
         write_nsd(trials, out, int(flags.get("image_size", 0)))

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['option', 'place', 'Config', 'read_toml', 'differences']
 
-# %% ../nbs/02_config.ipynb #cb343db4
+# %% ../nbs/02_config.ipynb #015fb18e
 import difflib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -40,7 +40,7 @@ def _explain(problem: Mapping[str, Any], known: list[str]) -> str:
         return f"Unknown setting {key!r}." + (f" Did you mean {near[0]!r}?" if near else " See --help for the list.")
     return f"{key} is {problem['input']!r}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
 
-# %% ../nbs/02_config.ipynb #c1478d4d
+# %% ../nbs/02_config.ipynb #c8fa1c68
 class Config(BaseModel):
     "Settings that cannot change once made, and refuse unknown keys."
 
@@ -78,6 +78,14 @@ class Config(BaseModel):
         "The settings that carry this mark of `place`, with its value."
         marks = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
         return {name: own[mark] for name, own in marks.items() if isinstance(own, dict) and own[mark]}
+
+    def idle(self) -> dict[str, Collection[str]]:
+        "The settings that the others leave without effect, by the reason."
+        return {}
+
+    def departures(self) -> dict[str, Any]:
+        "The settings that differ from their defaults."
+        return self.model_dump(exclude_defaults=True)
 
     def changed(self, **values: Any) -> Self:
         "A checked copy with other values."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_at', 'Estimator', 'complete_split', 'data_settings', 'refuse_data_settings', 'TrialsEstimator']
 
-# %% ../nbs/10_estimator.ipynb #33736d3c
+# %% ../nbs/10_estimator.ipynb #94b7e912
 import inspect
 import shutil
 import tempfile
@@ -19,16 +19,16 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from .config import Config
+from .config import Config, read_toml
 from .data.splits import Split, views, write_split
 from .data.trials import Trials, check_trials
 from .datasets.write import new_folder
-from .errors import InputError, listed
-from .files import PathLike, write_text
-from .presets import anchored, resolve
+from .errors import InputError, listed, warn
+from .files import PathLike, user_path, write_text
+from .presets import anchored, resolve, warn_of_idle
 from .registry import trusting, typed_by_user
-from .runs import Run, check_name, open_run
-from .settings import DataConfig, DecodeConfig, PretrainConfig
+from .runs import Run, check_name, moved_settings, open_run
+from .settings import SPLITTING, DataConfig, DecodeConfig, PretrainConfig
 
 # %% ../nbs/10_estimator.ipynb #e2a2c461
 def _keywords(kind: type[Config]) -> dict[str, Any]:
@@ -44,19 +44,19 @@ def _document(cls: type, kind: type[Config]) -> None:
     heading = "Parameters\n----------\npreset : str\n    A set of values that replace the defaults below."
     cls.__doc__ = "\n".join([f"{inspect.cleandoc(cls.__doc__ or '')}\n", heading, *entries])
 
-# %% ../nbs/10_estimator.ipynb #7eaef3d2
+# %% ../nbs/10_estimator.ipynb #63ab1871
 def run_at(out: PathLike) -> dict[str, str]:
     "The settings that put a run in the folder `out`."
-    folder = Path(out).absolute()
+    folder = user_path(out, "`out`, the run's folder,").absolute()
     return {"output_dir": str(folder.parent), "model_name": folder.name}
 
 
-def _relocate(folder: Path, old: Path, new: Path) -> None:
-    "Rewrite the settings in `folder`, a copy of the run `old` that will be at `new`."
-    settings = Run(folder).settings
-    inside = {key: Path(v) for key, v in settings.items() if isinstance(v, str) and Path(v).is_relative_to(old)}
-    moved = {key: str(new / path.relative_to(old)) for key, path in inside.items()}
-    write_text(folder / "config.toml", tomli_w.dumps(settings | moved | run_at(new)))
+def _relocate(folder: Path, new: Path, data: bool = True) -> None:
+    "Rewrite the settings in `folder`, a copy of a run that will be at `new`."
+    settings = moved_settings(read_toml(folder / "config.toml"), new)
+    if not data and settings.get("data_path") == str(new / "data"):
+        settings["data_path"] = ""
+    write_text(folder / "config.toml", tomli_w.dumps(settings))
 
 # %% ../nbs/10_estimator.ipynb #20efb4a1
 class _Settings:
@@ -88,7 +88,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #7006e0aa
+# %% ../nbs/10_estimator.ipynb #3968115e
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -120,7 +120,7 @@ class Estimator(_Settings):
             for name, content in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
                 (new / name).write_bytes(content)
-            _relocate(new, old, new)
+            _relocate(new, new)
         if path:
             with trusting():  # a pickle can run any code anyway
                 self._open(open_run(Path(self._scratch_folder(), path.name) if runs else path), **options)
@@ -153,12 +153,16 @@ class Estimator(_Settings):
         "The training log, with a row for each epoch."
         return pd.DataFrame(self._require_run().log)
 
-    def save(self, path: PathLike) -> Self:
-        "Copy the run to a new folder, which becomes this object's."
-        old, new = self.path, Path(path).absolute()
+    def save(self, path: PathLike, data: bool = True) -> Self:
+        "Copy the run to a new folder, which becomes this object's. `data=False` leaves out any betas and pictures."
+        old, new = self.path, user_path(path).absolute()
+        if new.resolve().is_relative_to(old.resolve()):
+            raise InputError(f"{path} is, or lies within, the run's own folder. Choose a new one elsewhere.")
         with new_folder(new) as partial:
-            shutil.copytree(old, partial, dirs_exist_ok=True)
-            _relocate(partial, old, new)
+            shutil.copytree(old, partial, ignore=None if data else shutil.ignore_patterns("data"), dirs_exist_ok=True)
+            _relocate(partial, new, data)
+        if (new / "data").exists():
+            warn(f"{new / 'data'} holds the participant's betas and pictures. To share only the model, use data=False.")
         return self._open(open_run(new), **self._options)
 
     def _facts(self) -> Mapping[str, object]:
@@ -183,7 +187,7 @@ class Estimator(_Settings):
         table = pd.DataFrame([{key: str(value) for key, value in self._facts().items()}])
         return f"<b>{escape(type(self).__name__)}</b>{table.to_html(index=False, border=0)}"
 
-# %% ../nbs/10_estimator.ipynb #ad19d60b
+# %% ../nbs/10_estimator.ipynb #6ee2ac30
 def complete_split(train: Trials, valid: Trials | None) -> Split:
     "The split with these training and validation trials."
     check_trials(train)
@@ -202,7 +206,9 @@ def complete_split(train: Trials, valid: Trials | None) -> Split:
 def data_settings(parts: Split, settings: Mapping[str, Any], folder: PathLike | None = None) -> dict[str, Any]:
     "`settings`, with those that read these trials again. With a `folder`, the split is written there and named too."
     recording = parts.train.recording
-    given = {"subj": list(recording.voxels), **recording.source, **settings, "split_file": ""}
+    source = {key: value for key, value in recording.source.items() if key not in SPLITTING}
+    splitting = parts.train.splitting if folder is None else {}
+    given = {"subj": list(recording.voxels), **source, **splitting, **settings, "split_file": ""}
     if folder is not None:
         write_split(path := Path(folder, "split.tsv"), parts)
         given["split_file"] = path
@@ -214,7 +220,7 @@ def refuse_data_settings(settings: Mapping[str, Any]) -> None:
     if misplaced := sorted(settings.keys() & DataConfig.model_fields.keys() - {"cache_dir"}):
         raise InputError(f"{listed(misplaced)} belongs to the data. Pass it to `read` or `split`.")
 
-# %% ../nbs/10_estimator.ipynb #965202a8
+# %% ../nbs/10_estimator.ipynb #cc8fe019
 class TrialsEstimator(Estimator):
     "Something that is fitted on training and validation trials."
 
@@ -234,4 +240,5 @@ class TrialsEstimator(Estimator):
         parts = complete_split(train, valid)
         config: Any = anchored(resolve(self._kind, data_settings(parts, self._located(out))))
         check_name(config)
+        warn_of_idle(config)
         return self._open(self._fit(config, parts))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load', 'import_checkpoint']
 
-# %% ../nbs/11_loading.ipynb #65e6b435
+# %% ../nbs/11_loading.ipynb #dee69e95
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from .data.windows import Scaler
 from .decoding import api
 from .decoding.api import Decoder
 from .errors import InputError, listed, reading
-from .files import PathLike
+from .files import PathLike, user_path
 from .generation.api import Corrector, Generator
 from .models.mindeye import MindEye
 from .models.reference import convert
@@ -29,7 +29,7 @@ from .settings import DataConfig, DecodeConfig, ImportConfig, JobConfig
 from .train.checkpoint import write_weights
 from .train.warm import read_any_weights
 
-# %% ../nbs/11_loading.ipynb #b538f786
+# %% ../nbs/11_loading.ipynb #c65a4ee1
 def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
     """The fitted object in a run folder. `trust` lets it import a memory that it names.
 
@@ -43,7 +43,7 @@ def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
         "corrector": Corrector,
         "pretraining": Pretrainer,
     }
-    run = open_run(Path(path).expanduser().absolute(), *kinds)
+    run = open_run(user_path(path, "The run").absolute(), *kinds)
     settings, kind = run.settings, kinds[run.facts["kind"]]
     elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, "source"}
     with trusting(trust):

@@ -42,4 +42,4 @@ def test_flags_in_the_prose_exist(pattern):
     known = {flag for command in commands for flag in command._option_string_actions}
     named = {flag for path in NOTEBOOKS.glob(pattern) for flag in re.findall(r"`(--[\w-]+\w)[` ]", prose(path))}
     assert named
-    assert named <= known
+    assert named <= known | {"--mem", "--gpus-per-node", "--gpus-per-task"}  # Slurm's

@@ -180,7 +180,7 @@ def poke(row, value):
         (lambda: poke(18, np.inf), "", "trial 18"),
         (lambda: Path("c.toml").write_text("num_epoch = 3"), "--config c.toml", "num_epochs"),
         (None, "--epochs 3", "--epochs"),
-        (None, "--memory lstm", "'attention'"),
+        (None, "--memory lstm", "attention"),
         (None, "--image_encoder ./absent", "absent"),
         (None, "--vae copy", "VAE"),
         (None, "--init_from copy/betas.npy", "betas.npy"),

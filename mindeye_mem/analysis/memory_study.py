@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Study', 'run_study', 'compare']
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #c50942db
+# %% ../../nbs/analysis/02_memory_study.ipynb #d3928ea7
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from .arms import Arm, Job, design_hits, differences, jobs, verdict
+from .arms import Arm, Job, apart_from_repeats, design_hits, differences, jobs, verdict
 from ..data.history import foreign_history, repeated
 from ..data.splits import Split, shared_images, split, write_split
+from ..data.stimuli import identities
 from ..data.trials import Trials
 from ..datasets.record import data_facts
 from ..datasets.write import write_study
@@ -34,11 +35,11 @@ from ..eval.plots import plot_arms, plot_curves, plot_lags, render
 from ..eval.report import Section, readable, write_report
 from ..eval.scores import Results, score_row
 from ..eval.sections import caveats, labels
-from ..files import Array, PathLike, write_array, write_json, write_text
-from ..presets import anchored, resolve
+from ..files import Array, PathLike, cache_folder, fingerprint, write_array, write_json, write_text
+from ..presets import anchored, resolve, warn_of_idle
 from ..registry import MEMORIES, NETWORKS, typed_by_user
 from ..runs import FORMAT, Run, check_unchanged, occupied, open_run
-from ..settings import DecodeConfig, StudyConfig
+from ..settings import SPLITTING, DecodeConfig, StudyConfig
 from ..train.team import join_team
 
 # %% ../../nbs/analysis/02_memory_study.ipynb #90fcb93e
@@ -64,7 +65,7 @@ class Study:
 def _arm_table(arms: pd.DataFrame) -> pd.DataFrame:
     return readable(arms).assign(Metric=arms["arm"].to_numpy()).rename(columns={"Metric": "Arm", "Score": "Top-1"})
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #d1c41417
+# %% ../../nbs/analysis/02_memory_study.ipynb #8b73f525
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
@@ -85,8 +86,12 @@ def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, Decod
 def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Split) -> DecodeConfig:
     encoder, codec = frozen_networks(config, parts.train)
     facts = data_facts(parts) | {"pool": study.pool, "image_encoder": encoder.key, "vae": codec.key}
+    images, cache = np.unique(np.concatenate([view.labelled.images for view in parts])), cache_folder(config.cache_dir)
+    facts["stimuli"] = fingerprint(identities(parts.train.stimuli, images, cache))
     in_memory = not parts.train.recording.source
-    config = config.changed(split_file=folder / "split.tsv", **{"data_path": folder / "data"} if in_memory else {})
+    config = config.of(config.model_dump(exclude=set(SPLITTING))).changed(
+        split_file=folder / "split.tsv", **{"data_path": folder / "data"} if in_memory else {}
+    )
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
@@ -97,7 +102,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
             open_run(folder, "study", finished=False)
         write_json(folder / "run.json", {"format": FORMAT, "kind": "study", **facts})
         write_text(folder / "config.toml", config.to_toml())
-        write_split(folder / "split.tsv", parts)
+        write_split(folder / "split.tsv", parts, cache)
         if in_memory and not (folder / "data").exists():
             write_study(parts.train, folder / "data")
     return config
@@ -212,7 +217,7 @@ def _sections(
         *picture_sections(fitted, test, result.path),
     ]
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #4e551064
+# %% ../../nbs/analysis/02_memory_study.ipynb #f230d25a
 def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> Study:
     test, runs = parts.test.labelled, dict[str, list[Path]]()
     for job in jobs(study):
@@ -240,6 +245,8 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     arms, figures = figures[: len(hits)], pd.DataFrame([*figures.to_dict("records"), *alone])
     gains = differences(hits, test.images, study.memories)
     helps, sentence = verdict(gains, study.memories, pool)
+    if helps and (cause := apart_from_repeats(hits, test.images, again, study.memories)):
+        helps, sentence = False, f"{cause} Over all trials, {sentence.partition(': ')[2]}"
     result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder)
     table = test.table[["trial", "session", "run"]].assign(
         **labels(test), image=[test.stimuli.name(i) for i in test.images], image_in_window=again
@@ -253,11 +260,12 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     write_report(folder / "report.html", f"Does memory help? {folder.name}", sentence, result.notes, sections)
     return result
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #c014d811
+# %% ../../nbs/analysis/02_memory_study.ipynb #2fe63d41
 def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> Study | None:
     "Run the jobs that are left, or just job `task`. Once all are done, write the report and return the result."
     study, config = _settings(given, preset)
     _check(config, study, parts)
+    warn_of_idle(config.changed(memory="rr", pretrained="", pretrained_mode="frozen"))  # some arm reads each of these
     folder, every = Path(config.output_dir, config.model_name), jobs(study)
     config = _prepare(folder, config, study, parts)
 

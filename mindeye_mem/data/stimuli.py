@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['read_picture', 'write_picture', 'square', 'Stimuli', 'FileStimuli', 'picture_folder', 'ArrayStimuli', 'JoinedStimuli',
-           'merge_copies']
+           'identities', 'merge_copies']
 
-# %% ../../nbs/data/02_stimuli.ipynb #aa4ce7b5
+# %% ../../nbs/data/02_stimuli.ipynb #89ac1050
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,9 @@ from torch.nn import functional as F
 
 from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading, warn
-from ..files import Array, PathLike, fingerprint, natural, read_json, stamp, write_json
+from ..files import Array, PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
 
-# %% ../../nbs/data/02_stimuli.ipynb #e918e7b8
+# %% ../../nbs/data/02_stimuli.ipynb #d8a22c01
 _MAX_PIXELS = 80_000_000
 
 
@@ -38,6 +39,8 @@ def read_picture(path: Path) -> Array:
         if picture.mode.startswith("I"):
             values = np.asarray(picture)
             return np.asarray(values / _white(values, str(path)), np.float32).clip(0, 1)[None].repeat(3, 0)
+        if not picture.has_transparency_data:
+            return np.asarray(np.asarray(picture.convert("RGB")).transpose(2, 0, 1) / np.float32(255))
         return _on_grey(np.asarray(picture.convert("RGBA"), np.float32).transpose(2, 0, 1) / 255)
 
 
@@ -107,12 +110,12 @@ class Stimuli(ABC):
     def __repr__(self) -> str:
         return f"<{len(self):,} pictures>"
 
-# %% ../../nbs/data/02_stimuli.ipynb #9650a507
+# %% ../../nbs/data/02_stimuli.ipynb #984d1d39
 class FileStimuli(Stimuli):
     "Pictures in files."
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = [path.absolute() for path in paths]
+        self.paths = [protect(path.absolute()) for path in paths]
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -130,11 +133,11 @@ class FileStimuli(Stimuli):
         with reading("a picture"):
             return [fingerprint(self.paths[i].read_bytes()) for i in progress(indices, "Checking pictures")]
 
-# %% ../../nbs/data/02_stimuli.ipynb #0ef7ceed
+# %% ../../nbs/data/02_stimuli.ipynb #ce8dea30
 def picture_folder(folder: PathLike) -> FileStimuli:
     "All pictures in a folder and below it, in the numeric order of their names."
     suffixes = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-    paths = sorted((p for p in Path(folder).rglob("[!.]*") if p.suffix.lower() in suffixes), key=natural)
+    paths = sorted((p for p in user_path(folder).rglob("[!.]*") if p.suffix.lower() in suffixes), key=natural)
     if not paths:
         raise InputError(f"Found no pictures in {folder}. Expected files ending in {', '.join(sorted(suffixes))}.")
     return FileStimuli(paths)
@@ -201,11 +204,27 @@ class JoinedStimuli(Stimuli):
         "See `Stimuli.digests`."
         return [part.digests(np.array([own]), cache)[0] for part, own in (self.items[i] for i in indices)]
 
-# %% ../../nbs/data/02_stimuli.ipynb #f6a7427e
-def merge_copies(stimuli: Stimuli, images: Array) -> Array:
+# %% ../../nbs/data/02_stimuli.ipynb #f4f91697
+def identities(stimuli: Stimuli, indices: Array, cache: Path | None = None) -> list[str]:
+    "A fingerprint of each picture's pixels. One that cannot be read keeps its digest, and is refused when needed."
+    digests, memo = stimuli.digests(indices, cache), cache and cache / "digests" / "pixels.txt"
+    lines = memo.read_text(errors="replace").split("\n") if memo and memo.exists() else []
+    known, new = {line[:32]: line[32:] for line in lines if len(line) == 64}, {}
+    for digest, index in progress({d: i for d, i in zip(digests, indices) if d not in known}.items(), "Comparing"):
+        with suppress(InputError):
+            new[digest] = fingerprint(np.rint(stimuli.picture(int(index)) * 65535).astype(np.uint16))
+    if memo and new:
+        with suppress(OSError):  # it only saves time
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            with memo.open("a") as file:
+                file.write("".join(f"\n{digest}{pixels}\n" for digest, pixels in new.items()))
+    return [new.get(digest) or known.get(digest, digest) for digest in digests]
+
+
+def merge_copies(stimuli: Stimuli, images: Array, cache: Path | None = None) -> Array:
     "Renumber `images` so that all copies of a picture take the lowest number. Blanks (-1) stay."
     used = np.unique(images[images >= 0])
     first: dict[str, int] = {}
     number = np.full(len(stimuli) + 1, -1)
-    number[used] = [first.setdefault(digest, index) for index, digest in zip(used, stimuli.digests(used))]
+    number[used] = [first.setdefault(pixels, index) for index, pixels in zip(used, identities(stimuli, used, cache))]
     return np.asarray(number[images])

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Grid', 'Recording', 'Trials', 'check_trials', 'make_trials', 'combine']
 
-# %% ../../nbs/data/03_trials.ipynb #6d991022
+# %% ../../nbs/data/03_trials.ipynb #ca3976be
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ import pandas as pd
 
 from .arrays import MAX_TRIALS, Rows, Stacked, blocks, check_size
 from .stimuli import JoinedStimuli, Stimuli, merge_copies
-from ..errors import InputError, listed
+from ..errors import InputError, listed, note, warn
 from ..files import Array
 
-# %% ../../nbs/data/03_trials.ipynb #cc40029b
+# %% ../../nbs/data/03_trials.ipynb #03968760
 @dataclass(frozen=True, eq=False)
 class Grid:
     "Where a subject's voxels lie: a boolean volume whose true cells, in C order, are the columns of the betas."
@@ -43,8 +44,29 @@ class Recording:
     found: Mapping[str, str] = field(default_factory=dict)
     simulated: bool = False
     test_set: str = "test"
+    sketches: Array | None = None  # 16 bytes for each row, by which it is recognised after rounding or rescaling
 
-# %% ../../nbs/data/03_trials.ipynb #4e9e29b7
+# %% ../../nbs/data/03_trials.ipynb #6132e335
+class _BadIndex(InputError, IndexError):
+    "Both, so that a loop over trials ends."
+
+
+def _selected(rows: Array, which: Any) -> Array:
+    try:
+        if not isinstance(which, slice):
+            which = np.asarray(which) if np.size(which) else np.zeros(0, int)
+            if which.shape == rows.shape and len(rows) > 2 and np.isin(which, (0, 1)).all():
+                which = which.astype(bool)
+        chosen = np.ravel(rows[which])
+    except (IndexError, TypeError, ValueError) as error:
+        raise _BadIndex(
+            f"Cannot select that of {len(rows)} trials: {error}. Give positions, a slice, or a mask of their length."
+        ) from None
+    if (np.diff(chosen) <= 0).any():
+        warn("Trials stay in time order and occur once, so they are not in the order of these positions.")
+    return np.unique(chosen)
+
+# %% ../../nbs/data/03_trials.ipynb #f7b446e0
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials:
     "Trials of a recording, in time order. Index it with a slice, positions or a boolean mask."
@@ -54,12 +76,16 @@ class Trials:
     name: str = "all"
     hidden: Array = field(default_factory=lambda: np.zeros(0, int))
     test_rows: Array | None = None
+    splitting: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: Any) -> "Trials":
-        return replace(self, rows=np.unique(self.rows[which]))
+        return replace(self, rows=_selected(self.rows, which))
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise InputError("An array is expected here, not `Trials`. Take their `betas`, or load their `stimuli`.")
 
     @property
     def betas(self) -> Array:
@@ -122,30 +148,52 @@ def check_trials(trials: object) -> None:
             f"Expected Trials, not {type(trials).__name__}. Get them from `read`, `simulate`, or one part of `split`."
         )
 
-# %% ../../nbs/data/03_trials.ipynb #38cfef2a
-def _scan(betas: Rows) -> Array:
+# %% ../../nbs/data/03_trials.ipynb #9fc6476d
+class _Blanked:
+    def __init__(self, betas: Rows, voxels: Array) -> None:
+        self.betas, self.voxels, self.shape = betas, voxels, betas.shape
+
+    def __getitem__(self, rows: Array) -> Array:
+        values = self.betas[rows].astype(np.float32)
+        values[:, self.voxels] = np.nan
+        return values
+
+
+def _scan(betas: Rows, drop: bool) -> tuple[Rows, Array, Array]:
+    "The betas, and each trial's digest and sketch."
     count, voxels = betas.shape
-    bad = np.zeros(voxels, int)
-    first_bad = np.full(voxels, count)
-    digests = []
+    bad, first_bad = np.zeros(voxels, int), np.full(voxels, count)
+    digests, sample, sketches = [], np.full((1, min(voxels, 128)), np.inf), np.zeros((count, 16), np.uint8)
     for rows in blocks(np.arange(count), voxels):
         block = betas[rows].astype(np.float32, copy=False)
         digests += [hashlib.sha256(row).digest()[:8] for row in np.ascontiguousarray(block)]
+        sample = np.vstack([sample[-1:], block[:, np.linspace(0, voxels - 1, sample.shape[1]).astype(int)]])
+        sketches[rows, : -(-sample.shape[1] // 8)] = np.packbits(sample[1:] > sample[:-1], axis=1)
         if (wrong := ~np.isfinite(block)).any():
             bad += wrong.sum(0)
             first_bad = np.minimum(first_bad, np.where(wrong.any(0), rows[wrong.argmax(0)], count))
-    if (partly := np.flatnonzero((bad > 0) & (bad < count))).size:
-        voxel = partly[first_bad[partly].argmin()]
+    if not (partly := np.flatnonzero((bad > 0) & (bad < count))).size:
+        return betas, np.frombuffer(b"".join(digests), "<i8"), sketches
+    voxel = partly[first_bad[partly].argmin()]
+    where = f"NaN or infinity at trial {first_bad[voxel]}, voxel {voxel} (counting from 0)"
+    if (bad > 0).all():
+        raise InputError(f"The betas hold {where}, and somewhere in every other voxel. Mend or remove such trials.")
+    if not drop:
         raise InputError(
-            f"The betas hold NaN or infinity at trial {first_bad[voxel]}, voxel {voxel} (counting from 0), and in "
-            f"{bad[partly].sum() - 1} other places. Only voxels that are NaN in every trial are dropped: "
-            "mend the others, or mask them out."
+            f"The betas hold {where}, and in {bad[partly].sum() - 1} other places. Mend them, or drop those "
+            f"{len(partly)} of {voxels} voxels with --drop_nan_voxels (in Python, drop_nan_voxels=True in `read`)."
         )
-    return np.frombuffer(b"".join(digests), "<i8")
+    note(f"Dropping {len(partly)} of {voxels} voxels, which are NaN or infinite in some trials.")
+    return _scan(_Blanked(betas, partly), drop)
 
-# %% ../../nbs/data/03_trials.ipynb #f248d691
+# %% ../../nbs/data/03_trials.ipynb #b9fe7f85
 def make_trials(
-    betas: Rows, columns: Mapping[str, Any], stimuli: Stimuli | None = None, subject: int = 1, **about: Any
+    betas: Rows,
+    columns: Mapping[str, Any],
+    stimuli: Stimuli | None = None,
+    subject: int = 1,
+    drop_nan_voxels: bool = False,
+    **about: Any,
 ) -> Trials:
     "Check one subject's (trials, voxels) betas and join them to their `columns`. `about` goes to the `Recording`."
     count, voxels = betas.shape
@@ -154,13 +202,14 @@ def make_trials(
     check_size("The betas", betas.shape, bytes_each=0)
     defaults = {"subject": subject, "trial": np.arange(count), "session": 1, "run": 1, "image": -1, "split": ""}
     timeline = pd.DataFrame(defaults | dict(columns))
-    recording = Recording(betas, timeline, stimuli, {subject: voxels}, _scan(betas), **about)
+    betas, digests, sketches = _scan(betas, drop_nan_voxels)
+    recording = Recording(betas, timeline, stimuli, {subject: voxels}, digests, sketches=sketches, **about)
     return Trials(recording, np.flatnonzero(timeline["session"] >= 0))
 
-# %% ../../nbs/data/03_trials.ipynb #8710d2e5
-def combine(subjects: Sequence[Trials]) -> Trials:
-    "Several subjects' trials as one study."
-    if isinstance(subjects, Trials) or not len(subjects):
+# %% ../../nbs/data/03_trials.ipynb #f8e1a2e8
+def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
+    "Several subjects' trials as one study. The folder `cache` may remember which pictures are copies."
+    if not isinstance(subjects, Sequence) or not len(subjects):
         raise InputError("`combine` takes a list with the `Trials` of each subject.")
     for trials in subjects:
         check_trials(trials)
@@ -170,13 +219,17 @@ def combine(subjects: Sequence[Trials]) -> Trials:
     numbers = [number for part in parts for number in part.voxels]
     if len(set(numbers)) < len(numbers):
         raise InputError(f"The subjects are numbered {listed(numbers)}. Give each its own number, with `subj`.")
+    if any(trials.splitting != subjects[0].splitting for trials in subjects):
+        raise InputError("The subjects were read with different settings for the split. Give those to `split`.")
     timeline = pd.concat([part.timeline for part in parts], ignore_index=True)
     stimuli = parts[0].stimuli
     lengths = [len(part.timeline) for part in parts]
     if any(part.stimuli is not stimuli for part in parts):
         stimuli = JoinedStimuli([trials.stimuli for trials in subjects])
         offsets = np.cumsum([0, *(len(trials.stimuli) for trials in subjects[:-1])]).repeat(lengths)
-        timeline["image"] = merge_copies(stimuli, np.where(timeline["image"] < 0, -1, timeline["image"] + offsets))
+        timeline["image"] = merge_copies(
+            stimuli, np.where(timeline["image"] < 0, -1, timeline["image"] + offsets), cache
+        )
     betas = Stacked([part.betas for part in parts])
     recording = Recording(
         betas,
@@ -188,5 +241,9 @@ def combine(subjects: Sequence[Trials]) -> Trials:
         found={key: listed(dict.fromkeys(p.found[key] for p in parts if key in p.found)) for key in parts[0].found},
         simulated=any(part.simulated for part in parts),
         test_set="+".join(dict.fromkeys(part.test_set for part in parts)),
+        sketches=np.vstack(
+            [np.zeros((len(p.timeline), 16), "u1") if p.sketches is None else p.sketches for p in parts]
+        ),
     )
-    return Trials(recording, np.concatenate([trials.rows + start for trials, start in zip(subjects, betas.starts)]))
+    rows = np.concatenate([trials.rows + start for trials, start in zip(subjects, betas.starts)])
+    return Trials(recording, rows, splitting=subjects[0].splitting)

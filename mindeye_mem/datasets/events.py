@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_cells', 'clean_events', 'read_events']
 
-# %% ../../nbs/datasets/01_events.ipynb #c4dcbc32
+# %% ../../nbs/datasets/01_events.ipynb #6a979617
 import csv
 import io
 import re
@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..data.arrays import MAX_TRIALS
 from ..errors import InputError, listed, reading, size_text
-from ..files import natural, read_text
+from ..files import natural, protect, read_text
 
 # %% ../../nbs/datasets/01_events.ipynb #b16031a7
 _COLUMNS = ("stim_file", "stim_index", "session", "run", "onset", "split")
@@ -45,7 +45,7 @@ def _find_header(lines: Sequence[str], path: Path) -> tuple[int, str]:
         )
     return found
 
-# %% ../../nbs/datasets/01_events.ipynb #31e41f6d
+# %% ../../nbs/datasets/01_events.ipynb #71629a8a
 def read_cells(path: Path) -> pd.DataFrame:
     "A table's cells as text, indexed by where they stand in the file."
     with reading(path):
@@ -53,7 +53,7 @@ def read_cells(path: Path) -> pd.DataFrame:
             raise InputError(
                 f"{path} takes {size_text(path.stat().st_size)}, above the limit of {size_text(_MAX_BYTES)}."
             )
-    lines = read_text(path).split("\n")
+    lines = read_text(protect(path)).split("\n")
     with reading(path, "Check its quotation marks."):
         start, delimiter = _find_header(lines, path)
         reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)

@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['GLMSINGLE_KEYS', 'read_array', 'read_mask', 'read_nifti', 'as_matrix', 'as_pictures']
 
-# %% ../../nbs/datasets/02_formats.ipynb #7caf459c
+# %% ../../nbs/datasets/02_formats.ipynb #a5b73727
 import math
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
-from ..data.arrays import check_size, open_hdf5
+from ..data.arrays import check_size, check_trial_count, open_hdf5
 from ..data.trials import Grid
 from ..errors import InputError, listed, note, progress, reading
-from ..files import Array
+from ..files import Array, protect
 
 # %% ../../nbs/datasets/02_formats.ipynb #a3b74492
 _Contents: TypeAlias = tuple[dict[str, tuple[int, ...]], Callable[[str], Any]]
@@ -84,14 +84,16 @@ def _contents(path: Path, trust: bool) -> _Contents:
         return _matlab(path)
     raise InputError(f"{path} is of no known type. Expected .npy, .npz, .h5, .hdf5, .mat, .nii or .nii.gz.")
 
-# %% ../../nbs/datasets/02_formats.ipynb #557e162d
+# %% ../../nbs/datasets/02_formats.ipynb #d9f1b8ac
 GLMSINGLE_KEYS = ("betasmd", "modelmd")
 _USUAL = {"betas": ("betas", *GLMSINGLE_KEYS), "stimuli": ("stimuli", "images"), "pictures": ("image", "images")}
 
 
-def read_array(path: Path, role: str, key: str = "", trust: bool = False) -> tuple[Array, str]:
-    "The array that holds the `role` (betas or stimuli) in a file, and its key."
-    with reading(path):
+def read_array(
+    path: Path, role: str, key: str = "", trust: bool = False, counts: Collection[int] = ()
+) -> tuple[Array, str]:
+    "The array that holds the `role` (betas or stimuli) in a file, and its key. `counts` are as for `as_matrix`."
+    with reading(protect(path)):
         shapes, load = _contents(path, trust)
         matrices = [name for name, shape in shapes.items() if sum(side > 1 for side in shape) > 1] or list(shapes)
         choices = [key] if key else [name for name in _USUAL[role] if name in shapes] or matrices
@@ -101,19 +103,21 @@ def read_array(path: Path, role: str, key: str = "", trust: bool = False) -> tup
                 "Save the pictures alone." if role == "pictures" else f"Name the {role} among them with --{role}_key."
             )
             raise InputError(f"{path} holds {inside}. {advice}")
-        check_size(path, shapes[choices[0]], bytes_each=8)
+        check_size(path, shape := shapes[choices[0]], bytes_each=8)
+        if role == "betas" and shape and shape[-1] not in counts:
+            check_trial_count(path, shape[-1 if len(shape) == 4 or choices[0] in GLMSINGLE_KEYS else 0])
         array = np.asarray(load(choices[0]))
     if array.dtype.kind not in "fiub":
         raise InputError(f"{path} holds values of type {array.dtype}. Expected real numbers.")
     return array, choices[0]
 
-# %% ../../nbs/datasets/02_formats.ipynb #0292c607
+# %% ../../nbs/datasets/02_formats.ipynb #af198984
 def read_mask(path: Path) -> Grid:
     "The non-zero cells of a 3-D NIfTI file."
     import nibabel
 
     with reading(path):
-        image = nibabel.load(path)
+        image = nibabel.load(protect(path))
         if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1:
             raise InputError(f"The mask {path} has shape {image.shape}. Expected one 3-D volume.")
         check_size(path, image.shape, bytes_each=8)
@@ -134,7 +138,7 @@ def _check_grid(grid: Grid, shape: tuple[int, ...], affine: Array | None = None)
             f"{affine[:3].round(2).tolist()}. {advice}"
         )
 
-# %% ../../nbs/datasets/02_formats.ipynb #699e6b25
+# %% ../../nbs/datasets/02_formats.ipynb #c5bbabb9
 def read_nifti(path: Path, grid: Grid | None) -> Array:
     "A 4-D NIfTI file as (volumes, voxels in the mask)."
     import nibabel
@@ -142,7 +146,7 @@ def read_nifti(path: Path, grid: Grid | None) -> Array:
     if grid is None:
         raise InputError(f"{path} needs a mask. Put mask.nii.gz beside it, or name one with --mask.")
     with reading(path):
-        image = nibabel.load(path, keep_file_open=True)
+        image = nibabel.load(protect(path), keep_file_open=True)
         if len(image.shape) != 4:
             raise InputError(f"{path} has shape {image.shape}. Expected 4-D betas, with one volume for each trial.")
         _check_grid(grid, image.shape[:3], image.affine)

@@ -6,8 +6,9 @@
 __all__ = ['IMAGES_FILE', 'BETAS_FILES', 'IMAGE', 'SUBJECT', 'SESSION', 'RUN', 'IN_RUN', 'ROW', 'IS_TEST', 'is_nsd',
            'download_advice', 'read_nsd']
 
-# %% ../../nbs/datasets/04_nsd.ipynb #43c2f481
+# %% ../../nbs/datasets/04_nsd.ipynb #dc8d4fd7
 import io
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,10 +38,10 @@ def is_nsd(path: Path) -> bool:
     "Whether a folder holds any part of NSD."
     return any(any(path.glob(name)) for name in ("wds", IMAGES_FILE, "betas_all_subj*", "webdataset_avg_split"))
 
-# %% ../../nbs/datasets/04_nsd.ipynb #aef4336e
-def download_advice(root: Path, subjects: Sequence[int]) -> str:
+# %% ../../nbs/datasets/04_nsd.ipynb #cfa4f7ed
+def download_advice(root: Path, subjects: Sequence[int], pictures: str = "") -> str:
     "The command that fetches the files which `root` lacks for these subjects, with their size; empty if none."
-    sizes = {} if (root / IMAGES_FILE).exists() else {IMAGES_FILE: 73000 * 3 * 224 * 224 * 2}
+    sizes = {} if (root / (pictures or IMAGES_FILE)).exists() else {IMAGES_FILE: 73000 * 3 * 224 * 224 * 2}
     for subject in (number for number in subjects if number in _VOXELS):
         shards, shard_size = f"wds/subj{subject:02}", 750 * 17_000
         if not any((root / name.format(subject)).exists() for name in BETAS_FILES.values()):
@@ -91,8 +92,10 @@ def _read_shard(path: Path, cache: Path) -> Array:
     with reading(saved, "Delete it."):
         return np.asarray(np.load(saved))
 
-# %% ../../nbs/datasets/04_nsd.ipynb #c2350c0b
+# %% ../../nbs/datasets/04_nsd.ipynb #58de406f
 def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: Path) -> tuple[H5Rows, str, Array]:
+    if (named := re.search(r"subj(\d+)", Path(config.betas).name)) and int(named[1]) != subject:
+        raise InputError(f"{config.betas} cannot serve subject {subject}. Give --betas {listed(BETAS_FILES)}, or none.")
     names = [BETAS_FILES.get(config.betas, config.betas)] if config.betas else BETAS_FILES.values()
     paths = [root / name.replace("{:02}", f"{subject:02}") for name in names]
     tests = [
@@ -104,9 +107,9 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
         if not any(path.exists() for path in wanted):
             raise InputError(
                 f"Found none of {listed(p.relative_to(root) if p.is_relative_to(root) else p for p in wanted)} in "
-                f"{root}. {download_advice(root, [subject])}"
+                f"{root}. {download_advice(root, [subject], config.stimuli)}"
             )
-    for betas in (H5Rows(path, "betas") for path in paths if path.exists()):
+    for betas in (H5Rows(path, config.betas_key or "betas") for path in paths if path.exists()):
         for shard in (path for path in tests if path.exists()):
             test = _read_shard(shard, cache)
             needed = 1 + max(table[table[:, -1] == 1, ROW].max() for table in (train, test))
@@ -117,7 +120,7 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
         f"Fetch {BETAS_FILES['renorm'].format(subject)}, or use --test_set test with training shards 0 to 36."
     )
 
-# %% ../../nbs/datasets/04_nsd.ipynb #7a470b3f
+# %% ../../nbs/datasets/04_nsd.ipynb #c112617b
 def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArrayStimuli | None) -> Trials:
     cache = cache_folder(config.cache_dir)
     shards = sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
@@ -126,7 +129,7 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     if not shards:
         raise InputError(
             f"{root} has no training shards for subject {subject}, in wds/subj{subject:02}/train. "
-            f"{download_advice(root, [subject])}"
+            f"{download_advice(root, [subject], config.stimuli)}"
         )
     train = np.concatenate([_read_shard(path, cache) for path in progress(shards, "Reading shards")])
     betas, test_set, test = _choose(root, subject, config, train, cache)
@@ -146,12 +149,13 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     if betas.path.name == BETAS_FILES["2023"].format(subject):
         found["caveat"] = "The 2023 betas were z-scored per session with test trials included, which cannot be undone."
         note(found["caveat"])
-    if advice := download_advice(root, [subject]):
+    if advice := download_advice(root, [subject], config.stimuli):
         found["missing"] = advice
     simulated = (root / "SIMULATED.txt").exists()
-    return make_trials(betas, columns, stimuli, subject, found=found, simulated=simulated, test_set=test_set).labelled
+    about = {"found": found, "simulated": simulated, "test_set": test_set}
+    return make_trials(betas, columns, stimuli, subject, config.drop_nan_voxels, **about).labelled
 
-# %% ../../nbs/datasets/04_nsd.ipynb #c81b832e
+# %% ../../nbs/datasets/04_nsd.ipynb #d234ad68
 def read_nsd(config: DataConfig) -> Trials:
     "The subjects that `config` names."
     root = Path(config.data_path).expanduser()
@@ -160,5 +164,8 @@ def read_nsd(config: DataConfig) -> Trials:
             f"{root} has MindEye1's layout, which holds no history. MindEyeV2's files are needed. "
             f"{download_advice(root, config.subj)}"
         )
-    stimuli = ArrayStimuli(H5Rows(root / IMAGES_FILE, "images")) if (root / IMAGES_FILE).exists() else None
+    pictures = root / (config.stimuli or IMAGES_FILE)
+    if config.stimuli and not pictures.is_file():
+        raise InputError(f"--stimuli is {config.stimuli!r}. For NSD, expected an HDF5 file like {IMAGES_FILE}.")
+    stimuli = ArrayStimuli(H5Rows(pictures, config.stimuli_key or "images")) if pictures.exists() else None
     return combine([_read_subject(root, subject, config, stimuli) for subject in config.subj])

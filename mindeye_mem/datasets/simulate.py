@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['scene', 'simulate']
 
-# %% ../../nbs/datasets/05_simulate.ipynb #08d8a3bb
+# %% ../../nbs/datasets/05_simulate.ipynb #25bcf4f6
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.arrays import blocks, check_size
+from ..data.arrays import blocks, check_size, check_trial_count
 from ..data.stimuli import ArrayStimuli, Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, combine, make_trials
 from ..errors import progress
@@ -72,12 +72,13 @@ def _respond(
         betas[t] = signals[image] + carried * signals[images[t - 1]] + drift + config.noise * noise
     return betas
 
-# %% ../../nbs/datasets/05_simulate.ipynb #aaa95ed9
+# %% ../../nbs/datasets/05_simulate.ipynb #0ee93f51
 def simulate(scenario: str = "demo", **options: Any) -> Trials:
     "A simulated study. `options` are those of `mindeye_mem simulate`, and override the scenario's."
     config = SimulationConfig.of({"scenario": scenario})
     config = config.changed(**SCENARIOS[config.scenario] | options)
     check_size("The simulated study", (config.trials * len(config.subj), config.voxels), bytes_each=8)
+    check_trial_count("The simulated study", config.trials)
     rng = np.random.default_rng(config.seed)
     count = -(-config.trials // config.repeats)
     stimuli: Stimuli

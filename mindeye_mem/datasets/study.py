@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/datasets/03_study.ipynb #84e64091
+# %% ../../nbs/datasets/03_study.ipynb #fd251f1c
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ..data.trials import Grid, Trials, make_trials
 from .events import clean_events, read_events
 from .formats import GLMSINGLE_KEYS, as_matrix, as_pictures, read_array, read_mask, read_nifti
 from ..errors import InputError, listed, note, warn
-from ..files import Array
+from ..files import Array, cache_folder
 from ..settings import DataConfig
 
 # %% ../../nbs/datasets/03_study.ipynb #7ccc86ee
@@ -121,7 +121,7 @@ def _matched(events: pd.DataFrame, shape: tuple[int, ...]) -> pd.DataFrame:
             )
     return events
 
-# %% ../../nbs/datasets/03_study.ipynb #a29fc3af
+# %% ../../nbs/datasets/03_study.ipynb #528e1b3f
 def _load_betas(
     betas: Path | Array, config: DataConfig, counts: set[int], mask: Path | None
 ) -> tuple[Array, Grid | None]:
@@ -132,7 +132,7 @@ def _load_betas(
         if not counts and "bold" in betas.name.lower():
             warn(f"{betas.name} looks like a BOLD time series. Each volume is read as one trial.")
         return read_nifti(betas, grid), grid
-    array, key = read_array(betas, "betas", config.betas_key, config.trust)
+    array, key = read_array(betas, "betas", config.betas_key, config.trust, counts)
     return as_matrix(array, counts, grid, trials_last=key in GLMSINGLE_KEYS)
 
 
@@ -155,7 +155,7 @@ def _find_parts(config: DataConfig, subject: int, given: dict[str, Any]) -> dict
         )
     return parts | {"root": root}
 
-# %% ../../nbs/datasets/03_study.ipynb #ddf323a4
+# %% ../../nbs/datasets/03_study.ipynb #30a8657f
 def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas` and `stimuli` as arrays and `events` as a DataFrame."
     parts = _find_parts(config, subject, given)
@@ -180,12 +180,15 @@ def read_study(config: DataConfig, subject: int = 1, need_pictures: bool = True,
     elif "stim_file" in events:
         stimuli, images = _from_files(events, source or parts["root"] / "stimuli", need_pictures and source is not None)
     columns = {name: events[name].to_numpy() for name in ("session", "run", "split") if name in events}
-    columns["image"] = np.asarray(images) if stimuli is None else merge_copies(stimuli, images)
+    columns["image"] = (
+        np.asarray(images) if stimuli is None else merge_copies(stimuli, images, cache_folder(config.cache_dir))
+    )
     return make_trials(
         betas,
         columns,
         stimuli,
         subject,
+        config.drop_nan_voxels,
         grids={subject: grid} if grid else {},
         found={role: str(parts[role]) for role in _USUAL if isinstance(parts.get(role), Path)} | events.attrs,
         simulated=bool(config.data_path) and (parts["root"] / "SIMULATED.txt").exists(),

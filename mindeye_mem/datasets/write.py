@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_new', 'new_folder', 'write_study', 'write_nsd', 'write_map']
 
-# %% ../../nbs/datasets/06_write.ipynb #1386b072
+# %% ../../nbs/datasets/06_write.ipynb #7e662456
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -22,20 +22,20 @@ from ..data.stimuli import ArrayStimuli, FileStimuli, write_picture
 from ..data.trials import Trials
 from .nsd import BETAS_FILES, IMAGE, IMAGES_FILE, IN_RUN, IS_TEST, ROW, RUN, SESSION, SUBJECT
 from ..errors import InputError, MindEyeError, progress
-from ..files import Array, PathLike, atomic, write_array
+from ..files import Array, PathLike, atomic, user_path, write_array
 from ..runs import occupied
 
-# %% ../../nbs/datasets/06_write.ipynb #f8f7b2d8
+# %% ../../nbs/datasets/06_write.ipynb #422d6ba2
 def check_new(path: Path) -> None:
     "Refuse a path that holds anything."
-    if occupied(path):
+    if occupied(user_path(path)):
         raise InputError(f"{path} exists, and is never overwritten. Choose a new folder.")
 
 
 @contextmanager
 def new_folder(path: PathLike, simulated: bool = False) -> Iterator[Path]:
     "Yield a temporary folder that becomes `path` if the block succeeds."
-    check_new(path := Path(path).resolve())
+    check_new(path := user_path(path, "The folder to write").resolve())
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}")
     try:
         partial.mkdir(parents=True)
@@ -133,13 +133,13 @@ def write_nsd(trials: Trials, path: PathLike, image_size: int = 0) -> None:
                     betas[rows[0] : rows[-1] + 1] = own[rows].betas[:, : betas.shape[1]]
             _write_shards(own, root / f"wds/subj{subject:02}")
 
-# %% ../../nbs/datasets/06_write.ipynb #7368fe2d
+# %% ../../nbs/datasets/06_write.ipynb #20c9d7f5
 def write_map(
     values: Array, trials: Trials, path: PathLike, meaning: str = "decoder sensitivity, not activation"
 ) -> None:
     "Write a value for each voxel as `.npy`, or as NIfTI on the grid of the trials' mask, with its `meaning`."
     grid = trials.recording.grids.get(int(trials.table["subject"].iloc[0]))
-    name = Path(path).name
+    name = user_path(path, "The map's file").name
     if name.endswith(".npy"):
         write_array(path, values)
         return

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/10_fit.ipynb #4acc46c3
+# %% ../../nbs/decoding/10_fit.ipynb #2bb88e41
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -18,7 +18,8 @@ import torch
 from torch import nn
 
 from ..data.arrays import Table, thinned
-from ..data.splits import Split, learned_from
+from ..data.known import learned_from
+from ..data.splits import Split
 from ..data.trials import Trials
 from ..data.windows import Scaler, Windows, fit_scaler, load_scaler
 from ..datasets.record import data_facts, store_data
@@ -37,13 +38,13 @@ from ..settings import DecodeConfig, EngineConfig, PretrainConfig, SiameseConfig
 from ..targets.cache import cached, uncached_bytes
 from ..targets.encoders import Codec, Encoder, load_codec, load_encoder
 from ..targets.features import BandEncoder
-from ..train.budget import activations, announce, estimate
+from ..train.budget import activations, announce, check_fits, estimate
 from ..train.checkpoint import read_weights, write_weights
 from ..train.engine import start, train
 from ..train.stepper import seeded
 from ..train.team import Team, explained_failures, join_team
 from ..train.updater import choose_precision
-from ..train.warm import adapt
+from ..train.warm import adapt, freeze, read_any_weights
 
 # %% ../../nbs/decoding/10_fit.ipynb #8166559e
 def pretrained_parts(config: DecodeConfig, parts: Split) -> tuple[Scaler, Facts]:
@@ -119,7 +120,7 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_b
     pictures = moved(targets.pictures) if targets.pictures else None
     return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #9a80b6ed
+# %% ../../nbs/decoding/10_fit.ipynb #8c2a769e
 def _changed_inputs(config: DecodeConfig, scaler: Scaler) -> list[str]:
     "Name parts of the input layers that must not be copied, since that subject's number meant other voxels."
     if not (config.init_from and (path := Path(config.init_from, "scaler.safetensors")).exists()):
@@ -130,6 +131,15 @@ def _changed_inputs(config: DecodeConfig, scaler: Scaler) -> list[str]:
         for s, gain in scaler.gains.items()
         if s in theirs and not np.array_equal(gain > 0, theirs[s] > 0)
     ]
+
+
+def _empty_network(config: DecodeConfig, facts: Facts, team: Team) -> nn.Module:
+    "The network on the meta device, frozen as it will be. It must fit."
+    with torch.device("meta"):
+        net: nn.Module = build_network(config, facts).requires_grad_(NETWORKS[config.design].trained)
+    freeze(net, config.freeze, set(read_any_weights(config.init_from)) if config.freeze and config.init_from else set())
+    check_fits(net, config, team)
+    return net
 
 
 def _initial_network(config: DecodeConfig, facts: Facts, scaler: Scaler, team: Team) -> tuple[Any, set[str]]:
@@ -182,7 +192,7 @@ def _finish(
             fitted.features = bands[1]
         join_network(fitted, train, valid)
 
-# %% ../../nbs/decoding/10_fit.ipynb #4cc19941
+# %% ../../nbs/decoding/10_fit.ipynb #6a8150ff
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team, labelled = join_team(), [view.labelled for view in parts]
@@ -198,7 +208,7 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
     if count := learned_from(config.init_from, parts.test):
         warn(f"{config.init_from} was trained on {count} of these test trials, so their scores will be too good.")
     with explained_failures():
-        net, warm = _initial_network(config, facts, scaler, team)
+        empty = _empty_network(config, facts, team)
         target_bytes = 2 * (math.prod(encoder.shape) + math.prod(codec.shape))
         data = (
             sum(Windows(view, scaler, config, team.device).betas.nbytes for view in labelled[:2])
@@ -206,7 +216,8 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
         )
         every = np.append(images, labelled[2].images)
         growth = sum(uncached_bytes(frozen, parts.train.stimuli, every, cache) for frozen in (encoder, codec))
-        free_bytes = plan_memory(config, facts, net, team, data, growth)
+        free_bytes = plan_memory(config, facts, empty, team, data, growth)
+        net, warm = _initial_network(config, facts, scaler, team)
         targets = fill_cache(config, parts, encoder, codec, team.device)
     with start(config, team, "decoder", folder_name(config.preset, config.memory), facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Gallery', 'open_gallery', 'ranking', 'check_ranking', 'identify']
 
-# %% ../../nbs/decoding/08_identify.ipynb #a82fc57e
+# %% ../../nbs/decoding/08_identify.ipynb #c2015bcf
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..data.stimuli import Stimuli, picture_folder
 from ..data.trials import Trials
 from .run import Decoded, DecoderRun
 from ..errors import InputError, warn
-from ..files import Array, PathLike
+from ..files import Array, PathLike, user_path
 from ..models.losses import unit
 from ..models.ranking import centred_cosines
 from ..targets.cache import cached
@@ -64,7 +64,7 @@ class Gallery:
             rows.append(total.cpu())
         return torch.cat(rows)
 
-# %% ../../nbs/decoding/08_identify.ipynb #fd51a42c
+# %% ../../nbs/decoding/08_identify.ipynb #0314d14e
 def open_gallery(fitted: DecoderRun, source: PathLike | Trials) -> Gallery:
     "The pictures in a folder, or those that some trials show."
     if isinstance(source, Trials):
@@ -73,7 +73,7 @@ def open_gallery(fitted: DecoderRun, source: PathLike | Trials) -> Gallery:
                 "These trials come with no pictures to choose from. Name a folder of them, with --gallery."
             )
         return Gallery(fitted, source.stimuli, np.unique(source.labelled.images))
-    if not (folder := Path(source).expanduser().absolute()).is_dir():
+    if not (folder := user_path(source, "The gallery").absolute()).is_dir():
         raise InputError(f"The gallery {source} is not a folder. Expected a folder of pictures to choose from.")
     files = picture_folder(folder)
     uses = Counter(path.name for path in files.paths)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Design', 'MindEyeDesign', 'CompactDesign', 'LightDesign', 'RidgeDesign', 'EncodingDesign']
 
-# %% ../../nbs/decoding/06_networks.ipynb #2b99f7d2
+# %% ../../nbs/decoding/06_networks.ipynb #c74051c3
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -27,10 +27,10 @@ from ..models.memory import Filter
 from ..models.mindeye import MindEye
 from ..models.ridge import ReducedNet, RidgeNet, filter_weights
 from ..registry import MEMORIES
-from ..settings import DecodeConfig
+from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, OptimConfig, RecipeConfig
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/06_networks.ipynb #eac2d6c8
+# %% ../../nbs/decoding/06_networks.ipynb #d19ced5f
 class Design(ABC):
     "A kind of network, for one run's settings."
 
@@ -66,6 +66,10 @@ class Design(ABC):
     def check(self) -> None:
         "Raise a `ValueError` for settings that it cannot honour."
         return
+
+    def idle(self) -> Collection[str]:
+        "The settings that it has no use for."
+        return []
 
     def centre(self, net: Any, latents: Table, images: Array) -> None:
         "Set what a new network knows of its training pictures before the first step."
@@ -139,9 +143,15 @@ class LightDesign(MindEyeDesign):
         "1, since its latents are in units of their deviation."
         return 1.0
 
-# %% ../../nbs/decoding/06_networks.ipynb #1a479348
+# %% ../../nbs/decoding/06_networks.ipynb #047feb41
 class _Solved(Design):
     trained = False
+
+    def idle(self) -> Collection[str]:
+        training = {*JobConfig.model_fields, *OptimConfig.model_fields, *ModelConfig.model_fields, "use_image_aug"}
+        read = {"output_dir", "model_name", "resume_from_ckpt", "ckpt_saving", "seed", "design"}
+        idle = (training | RecipeConfig.__annotations__.keys()) - read - MemoryConfig.model_fields.keys()
+        return sorted(idle) + ["feature_net"] * (not self.encodes)
 
     def check(self) -> None:
         if self.config.memory not in ("none", "filter"):

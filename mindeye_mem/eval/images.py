@@ -133,10 +133,10 @@ def _features(network: Encoder, pictures: Tensor, device: torch.device) -> Tenso
     rows = torch.cat([network(resize(part.to(device), 256, network.size)).flatten(1).cpu() for part in parts])
     return F.normalize(rows - rows.mean(1, keepdim=True), dim=1, eps=1e-30)
 
-# %% ../../nbs/eval/03_images.ipynb #33920d72
+# %% ../../nbs/eval/03_images.ipynb #f8f32c71
 def two_way(correlations: Array, own: Array) -> Array:
     "For each row of (reconstructions, true images) `correlations`, the share of wrong images that it beats."
-    return 1 - outranking(correlations, own) / max(correlations.shape[1] - 1, 1)
+    return 1 - outranking(correlations, own) / ((correlations.shape[1] - 1) or np.nan)
 
 
 def scorer(name: str, true: Tensor, device: torch.device) -> Callable[[Tensor, Array], Array]:

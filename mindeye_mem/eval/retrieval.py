@@ -28,12 +28,14 @@ def outranking(scores: Array, own: Array) -> Array:
     right = scores[np.arange(len(own)), own]
     return np.asarray((~(scores < right[:, None] - 1e-6)).sum(1) - 1)
 
-# %% ../../nbs/eval/01_retrieval.ipynb #da0a26b7
+# %% ../../nbs/eval/01_retrieval.ipynb #9a410a6c
 POOL = 300
 
 
 def top_k(outranked_by: Array, images: int, pool: int, k: int = 1) -> Array:
     "Each trial's chance of being among the best `k`, in a random pool of `pool` out of `images`."
+    if images < 2:  # a lone candidate always wins, which is no score
+        return np.full(len(outranked_by), np.nan)
     if pool >= images:
         return (outranked_by < k).astype(float)
     return np.asarray(hypergeom.cdf(k - 1, images - 1, np.arange(images), pool - 1)[outranked_by])

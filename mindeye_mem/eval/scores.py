@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['score_row', 'write_csv', 'Results', 'chosen_metrics', 'picture_figures', 'score_pictures', 'score']
 
-# %% ../../nbs/eval/06_scores.ipynb #21dc0103
+# %% ../../nbs/eval/06_scores.ipynb #3d1f960a
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,12 @@ from torch import Tensor
 from ..data.stimuli import ArrayStimuli, FileStimuli, Stimuli, merge_copies, picture_folder
 from ..datasets.formats import read_array
 from ..devices import default_device
-from ..errors import InputError, listed, reading, warn
+from ..errors import InputError, listed, note, reading, warn
 from .images import METRICS, PIXEL_METRICS, TWO_WAY, scorer
 from .statistics import estimate, estimate_share
-from ..files import Array, PathLike, write_json, write_text
+from ..files import Array, PathLike, check_output, read_json, user_path, write_json, write_text
 
-# %% ../../nbs/eval/06_scores.ipynb #efb1ffdd
+# %% ../../nbs/eval/06_scores.ipynb #3320017d
 def score_row(
     scored: str,
     metric: str,
@@ -37,10 +38,12 @@ def score_row(
 ) -> dict[str, Any]:
     "One row of a score table, from each trial's value and image."
     found = estimate_share(values, images) if pool and chance < 1 else estimate(values, images)
+    if pool and np.isnan(values).all():
+        note = "not scored, since one picture leaves nothing to choose from"
     about = {"chance": chance, "pool": pool, "n": len(images), "note": note}
     return {"scored": scored, "metric": metric, **found._asdict(), **about}
 
-# %% ../../nbs/eval/06_scores.ipynb #649a4880
+# %% ../../nbs/eval/06_scores.ipynb #a98639d0
 def write_csv(path: PathLike, table: pd.DataFrame) -> None:
     "Write a table whose text a spreadsheet will not run."
 
@@ -64,10 +67,40 @@ class Results:
         )
         write_csv(folder / "trials.csv", self.trials)
 
-# %% ../../nbs/eval/06_scores.ipynb #a294922a
+    def add_to(self, folder: Path, of: str, **about: Any) -> "Results":
+        "Save these with any results of the same fingerprint `of` in `folder`, and return all. Others are set aside."
+        files, merged = [check_output(folder / name) for name in ("metrics.json", "trials.csv")], self
+        if all(map(Path.exists, files)):
+            saved = read_json(files[0])
+            with reading(folder, "Choose another --out."):
+                earlier = Results(pd.DataFrame(saved["figures"]), pd.read_csv(files[1]))
+            if saved.get("of", of) == of and earlier.trials["trial"].tolist() == self.trials["trial"].tolist():
+                merged = self._over(earlier)
+            else:
+                _set_aside(folder)
+        merged.save(folder, of=of, **about)
+        return merged
+
+    def _over(self, earlier: "Results") -> "Results":
+        figures = pd.concat([self.figures, earlier.figures], ignore_index=True).astype({"value": float, "pool": float})
+        keys, skipped = ["subject", "scored", "metric"], figures["value"].isna()
+        outdone = skipped & ~skipped.groupby([figures[key] for key in keys]).transform("all")
+        others = earlier.trials.drop(columns=self.trials.columns, errors="ignore")
+        return Results(figures[~outdone].drop_duplicates([*keys, "pool"]), self.trials.join(others))
+
+
+def _set_aside(folder: Path) -> None:
+    aside = next(path for path in (folder / f"earlier-{n}" for n in itertools.count(1)) if not path.exists())
+    aside.mkdir()
+    for name in ("metrics.json", "trials.csv", "report.html", "pictures.png"):
+        if (folder / name).exists():
+            (folder / name).rename(aside / name)
+    note(f"{folder} held results of other trials or settings. They are now in {aside}.")
+
+# %% ../../nbs/eval/06_scores.ipynb #54bb31c2
 def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
     "Checked names of image metrics; `all` stands for all of them."
-    names = [names] if isinstance(names, str) else names
+    names = list(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else [str(names)]
     if unknown := set(names) - {"all", *METRICS}:
         raise InputError(f"Unknown metric {listed(sorted(unknown))}. Choose from all, {listed(METRICS, 10)}.")
     return METRICS if "all" in names else names
@@ -103,17 +136,18 @@ def picture_figures(
                 rows.append(score_row(name, metric, values, own, note="lower is better"))
     return rows, scores
 
-# %% ../../nbs/eval/06_scores.ipynb #5d2df886
+# %% ../../nbs/eval/06_scores.ipynb #c6c2d1b5
 def _collection(source: Any) -> Stimuli:
     if isinstance(source, str | os.PathLike):
-        if (path := Path(source)).is_dir():
+        if (path := user_path(source)).is_dir():
             return picture_folder(path)
         with reading(path, "Expected one tensor of pictures."):
             pickled = path.suffix in (".pt", ".pth")
             source = torch.load(path, "cpu", weights_only=True) if pickled else read_array(path, "pictures")[0]
     if isinstance(source, Tensor):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
-    return ArrayStimuli(np.asarray(source))
+    with reading("the pictures", "Expected a folder, a file, or an array of pictures of one size."):
+        return ArrayStimuli(np.asarray(source))
 
 
 def _paired(true: Stimuli, made: Stimuli) -> Array:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Generator', 'Corrector']
 
-# %% ../../nbs/generation/05_api.ipynb #253c8a4e
+# %% ../../nbs/generation/05_api.ipynb #68da02a7
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -20,14 +20,14 @@ from ..decoding.run import DecoderRun
 from ..errors import InputError
 from ..estimator import Estimator
 from ..eval.images import QUICK_METRICS
-from ..files import Array, PathLike
+from ..files import Array, PathLike, user_path
 from .evaluate import Reconstructions, evaluate_generator, report_generator, write_pictures
 from .fit import fit_corrector, fit_generator
 from .run import GeneratorRun
 from ..runs import Run
 from ..settings import CorrectorConfig, GeneratorConfig, SamplingConfig
 
-# %% ../../nbs/generation/05_api.ipynb #747add96
+# %% ../../nbs/generation/05_api.ipynb #e5fe47f3
 class Generator(Estimator):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -86,7 +86,7 @@ class Generator(Estimator):
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
-        folder = Path(out or chain.fitted.report_folder(trials, self.path))
+        folder = user_path(out or chain.fitted.report_folder(trials, self.path))
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #f3eaddd7
+# %% ../../nbs/generation/04_evaluate.ipynb #1adff167
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +20,8 @@ from torch import Tensor
 from ..data.stimuli import write_picture
 from ..data.trials import Trials
 from ..datasets.write import new_folder
+from ..decoding.caveats import run_caveats, scored_fingerprint
 from ..decoding.evaluate import by_subject, mean_picture
-from ..decoding.report import run_caveats
 from ..errors import InputError, listed, progress, warn
 from ..eval.images import two_way
 from ..eval.plots import render_pictures
@@ -30,7 +30,7 @@ from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, chosen_metrics, picture_figures, score_row
 from ..eval.sections import curves, examples, labels, save_picture, true_pictures
 from ..files import PathLike
-from .run import GeneratorRun, decoded_coordinates, feature_net
+from .run import GeneratorRun, decoded_coordinates, feature_net, weights_digest
 from ..models.sampler import sample
 from ..settings import SamplingConfig
 
@@ -121,7 +121,7 @@ def _feature_figures(net: FeatureNet, true: Tensor, pictures: dict[str, Tensor])
             rows.append({"scored": kind, "metric": name, "value": value, "n": len(own), "note": note})
     return rows
 
-# %% ../../nbs/generation/04_evaluate.ipynb #49fba94c
+# %% ../../nbs/generation/04_evaluate.ipynb #2824d7ed
 def evaluate_generator(
     chain: GeneratorRun, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
@@ -136,7 +136,7 @@ def evaluate_generator(
         warn(f"Skipping FID and its kin. {error}")
         net = None
     for own in by_subject(fitted, trials):
-        own = own[np.unique(own.images, return_index=True)[1]]
+        own = own[np.sort(np.unique(own.images, return_index=True)[1])]
         true = true_pictures(own, own.images)
         pictures = Reconstructions(chain, own, config).rows("blend", "shuffled")
         sets = {kind: (row, np.arange(len(own))) for kind, row in pictures.items()}
@@ -148,7 +148,7 @@ def evaluate_generator(
         tables.append(own.table[["trial"]].assign(**labels(own), image=names, **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/generation/04_evaluate.ipynb #c8ecbd54
+# %% ../../nbs/generation/04_evaluate.ipynb #07a8f986
 def report_generator(
     chain: GeneratorRun, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> None:
@@ -162,7 +162,8 @@ def report_generator(
         verdict = f"Samples have an FID of {fid['sample']:.3g}, against the blur's {fid['blur']:.3g}. "
         verdict += f"Two-way identification is {found['sample']:.1%}, and {found['shuffled']:.1%} with shuffled brains."
     notes = run_caveats(chain.fitted, trials)
-    results.save(folder, run=name, verdict=verdict, notes=notes, sampling=config.model_dump())
+    of = scored_fingerprint(chain.fitted, trials, weights_digest(chain.run), sampling := config.model_dump())
+    results = results.add_to(folder, of, run=name, verdict=verdict, notes=notes, sampling=sampling)
     grid = save_picture(_grid(chain, trials, config), folder / "pictures.png")
     text = "What fades in the mean of four samples is invention. The last row comes from other trials' responses."
     sections = [Section("Pictures", text, pictures=[grid], wide=True), *figure_sections(results.figures)]

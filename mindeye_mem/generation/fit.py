@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_generator', 'fit_corrector']
 
-# %% ../../nbs/generation/03_fit.ipynb #0fd49e6a
+# %% ../../nbs/generation/03_fit.ipynb #8bfc4e5c
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ..data.arrays import Table, blocks, thinned
-from ..data.stimuli import JoinedStimuli, Stimuli, picture_folder
+from ..data.stimuli import JoinedStimuli, Stimuli, identities, picture_folder
 from ..data.trials import Trials
 from ..decoding.run import DecoderRun
 from ..errors import InputError, listed, note
@@ -26,19 +26,18 @@ from .task import CorrectTask, FlowTask, GeneratorData
 from ..models.error_model import GeneratorNet
 from ..models.losses import unit
 from ..models.sampler import Corrector
-from ..presets import anchored, resolve
+from ..presets import anchored, resolve, warn_of_idle
 from ..runs import Run, check_name, open_run
 from ..settings import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
 from ..targets.cache import cached
 from ..targets.encoders import Encoder, load_codec, load_encoder
-from ..train.budget import announce, estimate
+from ..train.budget import allocate, announce, estimate
 from ..train.engine import start, train
-from ..train.stepper import seeded
 from ..train.task import Task
 from ..train.team import join_team
 from ..train.warm import adapt
 
-# %% ../../nbs/generation/03_fit.ipynb #e5c0ef28
+# %% ../../nbs/generation/03_fit.ipynb #2056866b
 class _Pictures(NamedTuple):
     stimuli: Stimuli
     images: Array
@@ -64,7 +63,9 @@ def _pictures(config: SharpenConfig, fitted: DecoderRun) -> _Pictures:
     if config.pictures:
         extra = picture_folder(config.pictures)
         held = np.union1d(valid.images, test.images)
-        fresh = np.flatnonzero(~np.isin(extra.digests(np.arange(len(extra))), stimuli.digests(held, fitted.cache)))
+        fresh = np.flatnonzero(
+            ~np.isin(identities(extra, np.arange(len(extra)), fitted.cache), identities(stimuli, held, fitted.cache))
+        )
         note(
             f"Learning from {len(fresh):,} more pictures; {len(extra) - len(fresh)} are held-out stimuli, and left out."
         )
@@ -109,7 +110,7 @@ def _generator_data(
     simulated = valid.recording.simulated
     return GeneratorData(images, tokens, latents, aligned, codec, features, valid.images, decoded, shown, simulated)
 
-# %% ../../nbs/generation/03_fit.ipynb #79d8bb12
+# %% ../../nbs/generation/03_fit.ipynb #92786bc0
 def _placed(data: GeneratorData, model: torch.nn.Module, config: SharpenConfig, per_row: int) -> GeneratorData:
     team = join_team()
     tables = {name: table for name, table in vars(data).items() if isinstance(table, Table)}
@@ -129,6 +130,7 @@ def _facts(found: _Pictures, fitted: DecoderRun) -> dict[str, Any]:
 
 
 def _train(task: Task, config: SharpenConfig, kind: str, source: Run, facts: Mapping[str, Any]) -> Run:
+    warn_of_idle(config)
     facts = {"source": weights_digest(source), **facts}
     with start(config, task.team, kind, f"{source.path.name}-{kind}", facts) as run:
         train(task, config, run)
@@ -153,7 +155,7 @@ def _generator_config(source: Run, given: Mapping[str, Any]) -> GeneratorConfig:
         raise InputError(f"Stage 2 keeps the network of stage 1, so it cannot change {listed(changed)}.")
     return anchored(config)
 
-# %% ../../nbs/generation/03_fit.ipynb #200da229
+# %% ../../nbs/generation/03_fit.ipynb #64b54d56
 def fit_generator(given: Mapping[str, Any]) -> Run:
     "Train a generator on the run `given['source']`."
     team = join_team()
@@ -170,22 +172,20 @@ def fit_generator(given: Mapping[str, Any]) -> Run:
     if config.stage == 1 and config.align_weight:
         aligner = load_encoder(config.align_encoder, fitted.codec.size, grid=max(facts["latent"][1] // config.patch, 1))
         facts["aligned"] = aligner.shape[1]
-    with seeded(team.device, config.seed):
-        net = chain.net.requires_grad_() if chain else build_generator(config, facts)
+    net = chain.net.requires_grad_() if chain else allocate(lambda: build_generator(config, facts), config, team)
     adapt(net, config)
     data = _generator_data(config, fitted, net, found, aligner, fresh=not chain)
     per_row = 20 * net.flow.side**2 * config.width * (config.semantic_blocks + config.velocity_blocks + 1)
     task = FlowTask(net, _placed(data, net, config, per_row), config, team)
     return _train(task, config, "generator", source, facts | _facts(found, fitted))
 
-# %% ../../nbs/generation/03_fit.ipynb #9fac9611
+# %% ../../nbs/generation/03_fit.ipynb #dc2783e8
 def fit_corrector(given: Mapping[str, Any]) -> Run:
     "Train a corrector for the generator's run `given['source']`."
     team, source = join_team(), open_run(given["source"], "generator")
     check_name(config := anchored(resolve(CorrectorConfig, _inherited(source, given, set()))))
     chain = GeneratorRun(source, **_moved(config))
-    with seeded(team.device, config.seed):
-        model = Corrector(chain.net.flow.latent[0], config.width, chain.config.width)
+    model = allocate(lambda: Corrector(chain.net.flow.latent[0], config.width, chain.config.width), config, team)
     adapt(model, config)
     found = _pictures(config, chain.fitted)
     data = _generator_data(config, chain.fitted, chain.net, found, None, fresh=False)

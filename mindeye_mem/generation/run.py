@@ -45,7 +45,7 @@ def build_generator(config: GeneratorConfig, facts: Mapping[str, Any]) -> Genera
     "An untrained generator, from a run's settings and facts."
     return GeneratorNet(config, facts["tokens"], tuple(facts["latent"]), facts["aligned"])
 
-# %% ../../nbs/generation/02_run.ipynb #3b1ae769
+# %% ../../nbs/generation/02_run.ipynb #22a77001
 class GeneratorRun:
     "A generator's or corrector's run, with all that it builds on. `raw` takes the last weights, not their average."
 
@@ -55,6 +55,7 @@ class GeneratorRun:
             decoder = _source(decoder)
         self.run, self.config = run, GeneratorConfig.of(generator.settings)
         self.fitted = DecoderRun(decoder, **settings)
+        self.fitted.validated = True  # they calibrate the error model
         weights = generator.path / "raw.safetensors" if raw and self.config.ema else generator.weights
         self.net: GeneratorNet = loaded(build_generator(self.config, generator.facts), weights, self.fitted.device)
         self.corrector: Corrector | None = None

@@ -17,7 +17,7 @@ from .blocks import InputLayer, Lags, Shapes, Trunk, variant, zeroed
 from ..registry import MEMORIES
 from ..settings import ModelConfig
 
-# %% ../../nbs/models/02_memory.ipynb #b5be05e5
+# %% ../../nbs/models/02_memory.ipynb #70d70119
 class Memory(nn.Module):
     "No memory: the input layer on the current trial. Subclasses override `read`."
 
@@ -25,9 +25,10 @@ class Memory(nn.Module):
     filtered = False  # whether, in a light network, the closed form's lag filter cleans the current trial first
     pretrained = False  # whether it needs a `pretrain` run
     dropout = 0.25  # the default for the network's trunks
+    idle: tuple[str, ...] = ("history_dropout", "memory_width", "lag_width", "memory_decay")  # settings it ignores
 
     def __init_subclass__(cls) -> None:
-        cls.reads_history = True
+        cls.reads_history, cls.idle = True, vars(cls).get("idle", ())
         if not cls.__module__.startswith("mindeye_mem."):
             MEMORIES[f"{cls.__module__}:{cls.__qualname__}"] = cls
 
@@ -49,9 +50,11 @@ class Memory(nn.Module):
         features: Tensor = self.input(current, subject)
         return features
 
-# %% ../../nbs/models/02_memory.ipynb #e22832f1
+# %% ../../nbs/models/02_memory.ipynb #9c832c4e
 class Filter(Memory):
     "Subtract a learned, mask-aware weighted sum of past trials."
+
+    idle = ("memory_width", "lag_width", "memory_decay")
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
@@ -113,10 +116,11 @@ class OwnEncoder(SharedInput):
         features: Tensor = self.encoder(self.past_input(past, subject) + self.lags())
         return features
 
-# %% ../../nbs/models/02_memory.ipynb #50ac15ba
+# %% ../../nbs/models/02_memory.ipynb #fdc0f0e3
 class Attention(Memory):
     "Attend to past trials, through a gate."
 
+    idle = ("memory_width", "memory_decay")
     filtered = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
-# %% ../../nbs/pretraining/02_api.ipynb #d225fe30
+# %% ../../nbs/pretraining/02_api.ipynb #e2787368
 import numpy as np
 import pandas as pd
 import torch
 
 from ..data.history import stretches
-from ..data.splits import Split, hold_out, learned_from, views
+from ..data.known import learned_from
+from ..data.splits import Split, hold_out, views
 from ..data.trials import Trials, check_trials
 from ..data.windows import fit_scaler, load_scaler
 from ..datasets.record import data_facts, store_data
 from ..devices import default_device
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..estimator import TrialsEstimator
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, score_row
@@ -26,10 +27,9 @@ from ..models.siamese import Siamese, patch_order
 from .task import PretrainTask
 from ..runs import Run
 from ..settings import PretrainConfig
-from ..train.budget import announce, estimate
+from ..train.budget import allocate, announce, estimate
 from ..train.checkpoint import loaded
 from ..train.engine import start, train
-from ..train.stepper import seeded
 from ..train.team import Team, join_team
 from ..train.warm import adapt
 
@@ -40,7 +40,7 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-# %% ../../nbs/pretraining/02_api.ipynb #2fc172c3
+# %% ../../nbs/pretraining/02_api.ipynb #861f111e
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team = join_team()
@@ -50,8 +50,7 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         raise InputError("Pretraining takes one subject, since a patch is a fixed group of voxels. Give one --subj.")
     scaler, (subject,) = fit_scaler(own.train), recording.voxels
     kept = np.flatnonzero(scaler.gains[subject])
-    with seeded(team.device, config.seed):
-        net = Siamese(config, len(kept))
+    net = allocate(lambda: Siamese(config, len(kept)), config, team)
     if grid := recording.grids.get(subject):
         net.order.copy_(torch.from_numpy(patch_order(np.argwhere(grid.mask)[kept], config.patch_voxels)))
     others = np.setdiff1d(np.arange(len(recording.timeline)), parts.train.rows)
@@ -104,7 +103,7 @@ def _report(run: Run, valid: Trials) -> None:
     notes = ["These data are simulated."] * simulated
     write_report(run.path / "report.html", f"Pretraining: {run.path.name}", verdict, notes, sections)
 
-# %% ../../nbs/pretraining/02_api.ipynb #abe8f9d0
+# %% ../../nbs/pretraining/02_api.ipynb #267b3c0b
 class Pretrainer(TrialsEstimator):
     "Siamese masked pretraining. It takes a preset, and any flag of `mindeye_mem pretrain` as a keyword."
 
@@ -114,4 +113,6 @@ class Pretrainer(TrialsEstimator):
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."
         check_trials(trials)
+        if count := learned_from(self.path, trials):
+            warn(f"{count} of these {len(trials)} trials were trained on, so their errors are too low.")
         return _held_out(self._require_run(), trials)[0].figures

@@ -60,9 +60,10 @@ def frozen(net: Any) -> Any:
     "`net` in evaluation mode, without gradients."
     return net.eval().requires_grad_(False)
 
-# %% ../../nbs/targets/01_encoders.ipynb #975a1ef4
+# %% ../../nbs/targets/01_encoders.ipynb #cfd4c584
 LOADING_ADVICE = (
-    "Check the name. Without internet, run `mindeye_mem prepare` on a login node first, or name a local folder."
+    "Check the name. Without internet, name a local folder, or run `mindeye_mem prepare` on a login node first "
+    "(with --generator for the generator's networks)."
 )
 
 # %% ../../nbs/targets/01_encoders.ipynb #34105c1e

@@ -22,7 +22,7 @@ from ..errors import InputError, MindEyeError, reading, warn
 from ..files import atomic, fingerprint, flush, read_json, write_json
 from .team import Team, whole
 
-# %% ../../nbs/train/04_checkpoint.ipynb #041fafe0
+# %% ../../nbs/train/04_checkpoint.ipynb #23762f4e
 Weights: TypeAlias = dict[str, Tensor]
 
 
@@ -32,7 +32,7 @@ def snapshot(tensors: Mapping[str, Tensor], team: Team) -> Weights:
     for name, tensor in tensors.items():
         tensor = whole(tensor.detach())
         if team.rank == 0:
-            copies[name] = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor)
+            copies[name] = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
     return copies
 
 

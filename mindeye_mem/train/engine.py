@@ -28,10 +28,12 @@ from .task import Task, Validation
 from .team import Team, explained_failures
 from .tracking import Log, check_trackers
 
-# %% ../../nbs/train/09_engine.ipynb #2d9163db
+# %% ../../nbs/train/09_engine.ipynb #0841e3d2
 @contextmanager
 def _signals(team: Team) -> Iterator[list[int]]:
     caught: list[int] = []
+    names = ("SIGUSR1", "SIGTERM", "SIGINT") if threading.current_thread() is threading.main_thread() else ()
+    handled = [getattr(signal, name) for name in names if hasattr(signal, name)]
 
     def catch(number: int, _: object) -> None:
         if number == signal.SIGINT and caught and team.size == 1:
@@ -39,10 +41,16 @@ def _signals(team: Team) -> Iterator[list[int]]:
         caught.append(number)
 
     with ExitStack() as stack:
-        for name in ("SIGUSR1", "SIGTERM", "SIGINT") if threading.current_thread() is threading.main_thread() else ():
-            if number := getattr(signal, name, None):
-                stack.callback(signal.signal, number, signal.signal(number, catch))
-        yield caught
+        for number in handled:
+            stack.callback(signal.signal, number, signal.signal(number, catch))
+        try:
+            yield caught
+        except Stopped:
+            for number in handled if team.size > 1 else ():
+                signal.signal(number, signal.SIG_IGN)
+            if team.size > 1:
+                stack.pop_all()
+            raise
 
 # %% ../../nbs/train/09_engine.ipynb #c9ff6d0f
 class _Training:
@@ -135,7 +143,13 @@ class _Training:
             weights = snapshot(self.task.model.state_dict(), team) if self.score is None else self.best
         team.lead(lambda: write_weights(self.run.weights, weights))
 
-# %% ../../nbs/train/09_engine.ipynb #b8f28d5d
+# %% ../../nbs/train/09_engine.ipynb #46ef93dd
+_SMALLER_STEPS = (
+    "Try a smaller --batch_size, --grad_accum 2, --gradient_checkpointing, a smaller --preset, or sharding over "
+    "several GPUs. Any checkpoints are intact."
+)
+
+
 def _training_mode(task: Task) -> None:
     task.train()
     for module in task.modules():  # a frozen BatchNorm keeps its statistics too
@@ -166,7 +180,7 @@ def _loop(training: _Training, log: Log, caught: list[int]) -> None:
                     raise Stopped(f"{message} Continue with --resume_from_ckpt.")
                 raise Stopped(f"{message} Nothing was saved: --ckpt_saving is off.")
 
-# %% ../../nbs/train/09_engine.ipynb #6b18cbfa
+# %% ../../nbs/train/09_engine.ipynb #2836dfe0
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
@@ -186,7 +200,8 @@ def train(task: Task, config: EngineConfig, run: Run) -> None:
         stack.callback(log.close)
         task.team.lead(partial(log.open, training.step))
         _training_mode(task)
-        _loop(training, log, caught)
+        with explained_failures(_SMALLER_STEPS):
+            _loop(training, log, caught)
         task.team.lead(training.checkpoints.wait)
         training.finish()
     del training

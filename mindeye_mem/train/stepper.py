@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['seeded', 'Stepper']
 
-# %% ../../nbs/train/08_stepper.ipynb #e7a89c0a
+# %% ../../nbs/train/08_stepper.ipynb #9f429734
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -23,7 +23,7 @@ from .task import Batch, Plan, Step, Task
 from .team import sharded, spread
 from .updater import Updater
 
-# %% ../../nbs/train/08_stepper.ipynb #0283f466
+# %% ../../nbs/train/08_stepper.ipynb #fa86b0a8
 def _reseed(device: torch.device, *keys: int) -> None:
     "Seed torch's generators for the CPU and `device` from some integers."
     seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
@@ -35,15 +35,16 @@ def _reseed(device: torch.device, *keys: int) -> None:
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     "Run a block from `seed`, with TF32 and cuDNN's autotuner on."
-    backends = torch.backends
-    before = backends.cuda.matmul.allow_tf32, backends.cudnn.benchmark
-    backends.cuda.matmul.allow_tf32 = backends.cudnn.benchmark = True
-    try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            _reseed(device, seed)
-            yield
-    finally:
-        backends.cuda.matmul.allow_tf32, backends.cudnn.benchmark = before
+    with ExitStack() as restore, torch.random.fork_rng([device] if device.type == "cuda" else []):
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = True
+        if matmul.fp32_precision == "none":  # the older switch sets both, and torch refuses to have them differ
+            restore.callback(setattr, matmul, "fp32_precision", "none")
+            restore.callback(setattr, matmul, "allow_tf32", False)
+            matmul.allow_tf32 = True
+        _reseed(device, seed)
+        yield
 
 # %% ../../nbs/train/08_stepper.ipynb #0004d2c9
 def _compiled(task: nn.Module) -> Any:

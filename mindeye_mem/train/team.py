@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Team', 'join_team', 'leave_team', 'sharded', 'spread', 'whole', 'explained_failures']
 
-# %% ../../nbs/train/01_team.ipynb #84fb7f4c
+# %% ../../nbs/train/01_team.ipynb #35880607
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from ..devices import default_device
-from ..errors import InputError, MindEyeError
+from ..devices import default_device, free_memory
+from ..errors import InputError, MindEyeError, listed
 from ..files import Array
 
 # %% ../../nbs/train/01_team.ipynb #d0c970da
@@ -75,25 +75,45 @@ def _gather(rows: Tensor, rank: int, size: int) -> Tensor:
     parts[rank] = rows.detach() + size * (rows - rows.detach())
     return torch.stack(parts, 1).flatten(0, 1)
 
-# %% ../../nbs/train/01_team.ipynb #42d6d8ae
+# %% ../../nbs/train/01_team.ipynb #64958b92
+@contextmanager
+def _connecting(ranks: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if ranks == 1 or isinstance(error, MindEyeError):
+            raise
+        names = ("MASTER_ADDR", "MASTER_PORT", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+        raise MindEyeError(
+            f"The {ranks} ranks could not connect to each other: {str(error).strip().splitlines()[0][:200]}. Check the "
+            f"network set-up: {listed(name + '=' + os.environ.get(name, '') for name in names)}. Nothing has started."
+        ) from error
+
+# %% ../../nbs/train/01_team.ipynb #2183dcda
 @cache
 def _accelerator() -> Any:
     from accelerate import Accelerator, DistributedDataParallelKwargs
 
     ddp = DistributedDataParallelKwargs(gradient_as_bucket_view=True, broadcast_buffers=False)
-    return Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no", kwargs_handlers=[ddp])
+    return Accelerator(cpu=default_device().type == "cpu", mixed_precision="no", kwargs_handlers=[ddp])
 
 
 @cache
 def join_team() -> Team:
     "Join the job's other ranks, if there are any."
-    state, expected = _accelerator(), int(os.environ.get("WORLD_SIZE", "1"))
+    expected = int(os.environ.get("WORLD_SIZE", "1"))
+    if torch.cuda.device_count() == 1 and "SLURM_LOCALID" in os.environ and "LOCAL_RANK" in os.environ:
+        os.environ["LOCAL_RANK"] = "0"  # with --gpus-per-task=1, each rank's GPU is its first
+    with _connecting(expected):
+        state = _accelerator()
+        control = dist.new_group(backend="gloo") if state.num_processes > 1 else None
+        if control is not None:
+            dist.all_reduce(torch.zeros(1, device=default_device()))  # NCCL connects only when it is first used
     if state.num_processes != expected:
         raise InputError(
             f"WORLD_SIZE is {expected}, but Accelerate found {state.num_processes} processes. "
             "Set RANK and LOCAL_RANK too."
         )
-    control = dist.new_group(backend="gloo") if expected > 1 else None
     return Team(default_device(), state.process_index, state.num_processes, control)
 
 
@@ -131,20 +151,20 @@ def whole(tensor: Any) -> Tensor:
     gathered: Tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
     return gathered
 
-# %% ../../nbs/train/01_team.ipynb #a5ac5713
+# %% ../../nbs/train/01_team.ipynb #4737ceca
 @contextmanager
-def explained_failures() -> Iterator[None]:
-    "Give advice when memory runs out or another rank dies."
+def explained_failures(
+    advice: str = "Take fewer trials, voxels or subjects, or ask for more memory.",
+) -> Iterator[None]:
+    "Give `advice` when memory runs out, and say so when another rank dies."
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         text = str(error).lower()
         signs = ("allocate memory", "out of memory", "alloc_failed")
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in text for sign in signs):
-            raise MindEyeError(
-                "Out of memory. Try a smaller --batch_size, --grad_accum 2, --gradient_checkpointing, a smaller "
-                "--preset, or sharding over several GPUs. Any checkpoints are intact."
-            ) from error
+            device = default_device() if isinstance(error, torch.OutOfMemoryError) else None
+            raise MindEyeError(f"Out of memory ({free_memory(device)[1]}). {advice}") from error
         if isinstance(error, dist.DistError) or "gloo" in text or "nccl" in text:
             raise MindEyeError(
                 f"Lost contact with another rank, which may have been killed ({text.splitlines()[0][:200]}). "

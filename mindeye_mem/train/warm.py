@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_any_weights', 'warm_start', 'freeze', 'adapt']
 
-# %% ../../nbs/train/06_warm.ipynb #0487e532
+# %% ../../nbs/train/06_warm.ipynb #5ad3ff53
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,15 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, listed, note, reading
-from ..files import PathLike
+from ..files import PathLike, user_path
 from ..runs import open_run
 from ..settings import OptimConfig
 from .checkpoint import Weights, read_weights
 
-# %% ../../nbs/train/06_warm.ipynb #5aa2f77e
+# %% ../../nbs/train/06_warm.ipynb #34ab6511
 def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
     "The tensors in a run or a file. With `trust`, a torch file may hold any object, and so run any code."
-    path = open_run(path).weights if Path(path).is_dir() else Path(path)
+    path = open_run(path).weights if user_path(path).is_dir() else user_path(path)
     if path.suffix == ".safetensors":
         return read_weights(path)
     with reading(path):

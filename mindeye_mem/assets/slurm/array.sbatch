@@ -13,7 +13,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun mindeye_mem compare --model_name "$SLURM_JOB_NAME" --task "$SLURM_ARRAY_TASK_ID" "$@"
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+  mindeye_mem compare --model_name "$SLURM_JOB_NAME" --task "$SLURM_ARRAY_TASK_ID" "$@"
 status=$?
 
 # Slurm sends USR1 to every rank shortly before the time limit. Training then saves and exits with 75.

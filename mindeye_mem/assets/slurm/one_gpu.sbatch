@@ -12,7 +12,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun mindeye_mem_train --model_name "$SLURM_JOB_NAME" --resume_from_ckpt "$@"
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" mindeye_mem_train --model_name "$SLURM_JOB_NAME" --resume_from_ckpt "$@"
 status=$?
 
 # Slurm sends USR1 to every rank shortly before the time limit. Training then saves and exits with 75.
