@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._moved import install as _install
 
-# %% ../nbs/14_api.ipynb #9912cd8d
+# %% ../nbs/14_api.ipynb #35d82120
 _HOMES = {
     "datasets.read": ["read"],
+    "datasets.bold": ["betas"],
     "datasets.public": ["fetch"],
     "datasets.simulate": ["simulate"],
     "data.splits": ["split"],
@@ -36,12 +37,13 @@ _install()
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/14_api.ipynb #bb45f229
+# %% ../nbs/14_api.ipynb #b4ada13b
 if _TYPE_CHECKING:
     from mindeye_mem.analysis.memory_study import compare as compare
     from mindeye_mem.data.splits import split as split
     from mindeye_mem.data.trials import Trials as Trials
     from mindeye_mem.data.trials import combine as combine
+    from mindeye_mem.datasets.bold import betas as betas
     from mindeye_mem.datasets.public import fetch as fetch
     from mindeye_mem.datasets.read import read as read
     from mindeye_mem.datasets.simulate import simulate as simulate

@@ -16,7 +16,7 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-# %% ../nbs/17_moved.ipynb #139c4d8f
+# %% ../nbs/17_moved.ipynb #96af1e38
 MOVED = {
     "data.events": "datasets.events",
     "data.formats": "datasets.formats",
@@ -47,6 +47,10 @@ MOVED = {
     "pretrainer": "pretraining.api",
     "arms": "analysis.arms",
     "memory_study": "analysis.memory_study",
+    "data.events:read_cells": "datasets.tables:read_cells",
+    "data.events:read_events": "datasets.bids:read_events",
+    "data.formats:read_mask": "datasets.images:read_mask",
+    "data.formats:read_nifti": "datasets.images:read_nifti",
     "data.splits:recognise": "data.known:recognise",
     "data.splits:learned_from": "data.known:learned_from",
     "data.targets:Table": "data.arrays:Table",

@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['parser', 'main', 'train_main']
 
-# %% ../nbs/15_cli.ipynb #fffa04b1
+# %% ../nbs/15_cli.ipynb #b7c97a2f
 import argparse
 import inspect
 import os
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
 
 from . import __version__, settings
 from .config import Config
 from .errors import InputError, MindEyeError, Stopped
 from .registry import trusting, typed_by_user
 
-# %% ../nbs/15_cli.ipynb #95148d4a
+# %% ../nbs/15_cli.ipynb #deca495c
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False, argument_default=argparse.SUPPRESS)
@@ -27,28 +27,36 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
-    def add_settings(self, *kinds: type[Config], without: Collection[str] = ()) -> "_Parser":
+    def add_settings(self, *kinds: type[Config], without: Collection[str] = (), after_run: bool = False) -> "_Parser":
         for kind in kinds:
             for owner in (base for base in reversed(kind.__mro__) if base is not Config and issubclass(base, Config)):
                 group = self.add_argument_group(str(owner.__doc__).rstrip("."))
                 for name in (name for name in inspect.get_annotations(owner) if name not in without):
-                    group.add_argument(f"--{name}", **_flag(kind.model_fields[name]))
+                    also = ["--task"] * (name == "bids_task" and settings.StudyConfig not in kinds)
+                    group.add_argument(f"--{name}", *also, **_flag(name, kind.model_fields[name], after_run))
         return self
 
 
-def _flag(field: Any) -> dict[str, Any]:
-    kind, many = field.annotation, get_origin(field.annotation) is list
-    default = " ".join(map(str, field.default)) if many else field.default
-    text = field.description
+def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
+    kind = field.annotation
+    if kind == str | list[str]:  # where a RUN may follow, each file takes a flag of its own
+        return {"help": field.description, "metavar": "PATH", "action": "extend", "nargs": 1 if after_run else "+"}
+    kind = list[str] if kind == list[str] | None else kind
+    many = get_origin(kind) is list
+    default = " ".join(map(str, field.default or [])) if many else field.default
+    text, repeats = field.description, name in ("columns", "rows", "test_rows")
     if default not in ("", None) and "default:" not in text:
         text += f" [{default}]"
     if bool in (kind, *get_args(kind)):
         return {"action": argparse.BooleanOptionalAction, "help": text}
     item = get_args(kind)[0] if many else kind
+    item = get_args(item)[0] if get_origin(item) is Annotated else item
     shown = (
         "|".join(get_args(item)) if get_origin(item) is Literal else "TEXT" if str in (item, *get_args(item)) else "N"
     )
-    return {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {})
+    return (
+        {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {}) | ({"action": "extend"} if repeats else {})
+    )
 
 # %% ../nbs/15_cli.ipynb #22cfecc8
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
@@ -84,7 +92,7 @@ def _add_training(commands: Any) -> None:
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
 
-# %% ../nbs/15_cli.ipynb #acbd10ed
+# %% ../nbs/15_cli.ipynb #d0405f17
 def _add_using(commands: Any) -> None:
     def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
         parser: _Parser = commands.add_parser(
@@ -98,7 +106,7 @@ def _add_using(commands: Any) -> None:
         )
         for flag in ("--image_encoder", "--vae", "--feature_net"):
             parser.add_argument(flag, metavar="FOLDER", help="Where the run's network is, if it has moved.")
-        return parser.add_settings(settings.DataConfig, *kinds, without=_SPLITTING)
+        return parser.add_settings(settings.DataConfig, *kinds, without=_SPLITTING, after_run=True)
 
     add("predict", "Decode trials; no stimuli are needed.").add_argument(
         "--out", required=True, metavar="FILE.npz", help="The file to write."
@@ -113,13 +121,15 @@ def _add_using(commands: Any) -> None:
     score.add_argument("--out", metavar="FOLDER", help="Where to write (default: the run's folder, or scores).")
     score.add_argument("--metrics", nargs="+", metavar="NAME", help="Image metrics, such as pixcorr ssim clip [all]")
     score.add_argument("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
-    score.add_argument("--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, as .nii.gz or .npy.")
+    score.add_argument(
+        "--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, in the betas' format or .npy."
+    )
     score.add_argument("--true", metavar="PATH", help="In place of a run: a folder or array file of true pictures.")
     score.add_argument(
         "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
     )
 
-# %% ../nbs/15_cli.ipynb #0cf1b9f9
+# %% ../nbs/15_cli.ipynb #a82e793e
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -134,6 +144,9 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text).add_settings(*kinds)
 
     add("inspect", "Describe a study or NSD, and say how to fetch what is missing.", settings.DataConfig)
+    betas = add("betas", "Make a study folder from BOLD scans: one response for each trial.", settings.BetasConfig)
+    betas.add_argument("bids_dir", metavar="BIDS_DIR", help="A BIDS folder, or a lone scan with its folder.")
+    betas.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the study.")
     simulate = add("simulate", "Write a simulated study.", settings.SimulationConfig)
     simulate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the study.")
     simulate.add_argument("--layout", choices=["study", "nsd"], help="The layout to write [study]")
@@ -150,7 +163,7 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--compile", action=argparse.BooleanOptionalAction, help="Use torch.compile (default: as training would)."
     )
-    for name in commands.choices.keys() - {"inspect", "simulate", "import", "templates"}:
+    for name in commands.choices.keys() - {"inspect", "betas", "simulate", "import", "templates"}:
         commands.choices[name].add_argument("--cpu", action="store_true", help="Use the CPU, even if there is a GPU.")
     return root
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #d786fac6
+# %% ../nbs/13_commands.ipynb #865fa6ce
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -20,6 +20,8 @@ from .bench import bench
 from .config import read_toml
 from .data.splits import Split, split_as
 from .data.trials import Trials
+from .datasets.bids import chosen_subjects
+from .datasets.bold import betas
 from .datasets.read import check_settings, describe, read_as, reader_for
 from .datasets.simulate import simulate
 from .datasets.write import check_new, new_folder, write_nsd, write_study
@@ -54,7 +56,7 @@ from .targets.cache import cached
 from .targets.encoders import load_encoder, timm_network
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #a6f16e3e
+# %% ../nbs/13_commands.ipynb #932ddc8c
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     "A run's own settings. Format 1 recorded fractions that it did not follow, so there its split stands for them."
     values, saved = moved_settings(values, run.path), run.path.absolute() / "split.tsv"
@@ -95,7 +97,7 @@ def _usual_preset(given: dict[str, Any]) -> str:
 def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     given = _with_file(flags)
     warn_of_idle(config := anchored(resolve(kind, given, _usual_preset(given))))
-    return config
+    return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
 
 def _parts(config: DataConfig, need_pictures: bool = True) -> Split:
@@ -249,7 +251,7 @@ def _eval(flags: dict[str, Any]) -> None:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #e5a80d36
+# %% ../nbs/13_commands.ipynb #0c6f0e8a
 def _simulate(flags: dict[str, Any]) -> None:
     out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
     check_new(out)
@@ -261,6 +263,11 @@ def _simulate(flags: dict[str, Any]) -> None:
     else:
         write_study(trials, out)
     print(f"{trials}\nWritten to {out}")
+
+
+def _betas(flags: dict[str, Any]) -> None:
+    trials = betas(flags.pop("bids_dir"), out := flags.pop("out"), **flags)
+    print(f"{trials}\nWritten to {out}. Next: mindeye_mem train --data_path {shlex.quote(out)}")
 
 
 def _import(flags: dict[str, Any]) -> None:
@@ -281,7 +288,7 @@ def _bench(flags: dict[str, Any]) -> None:
     if table["step_ms"].isna().any():
         print("Rows without a time ran out of memory.")
 
-# %% ../nbs/13_commands.ipynb #78bce092
+# %% ../nbs/13_commands.ipynb #db436907
 COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "train": _train,
     "prepare": _prepare,
@@ -294,6 +301,7 @@ COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "generate": _generate,
     "eval": _eval,
     "inspect": lambda flags: print(describe(DataConfig.of(flags))),
+    "betas": _betas,
     "simulate": _simulate,
     "import": _import,
     "templates": _templates,

@@ -40,7 +40,7 @@ def _explain(problem: Mapping[str, Any], known: list[str]) -> str:
         return f"Unknown setting {key!r}." + (f" Did you mean {near[0]!r}?" if near else " See --help for the list.")
     return f"{key} is {problem['input']!r}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
 
-# %% ../nbs/02_config.ipynb #c8fa1c68
+# %% ../nbs/02_config.ipynb #0968594a
 class Config(BaseModel):
     "Settings that cannot change once made, and refuse unknown keys."
 
@@ -56,6 +56,8 @@ class Config(BaseModel):
             raise ValueError("this setting is not a switch")
         if get_origin(kind) is list and not isinstance(value, list | tuple):
             return [value]
+        if isinstance(value, list | tuple):
+            return [str(item) if isinstance(item, Path) else item for item in value]
         if get_origin(kind) is Literal and isinstance(value, str):
             return value.strip().lower()
         return str(value) if isinstance(value, Path) else value

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['Array', 'PathLike', 'user_path', 'protect', 'check_output', 'flush', 'atomic', 'write_text', 'write_json',
-           'write_array', 'read_json', 'fingerprint', 'stamp', 'cache_folder', 'natural', 'read_text']
+           'write_array', 'read_json', 'fingerprint', 'stamp', 'cache_folder', 'natural', 'matching', 'read_text']
 
-# %% ../nbs/01_files.ipynb #3f1ab4e3
+# %% ../nbs/01_files.ipynb #e40a7622
+import glob
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from .errors import InputError, MindEyeError, reading
@@ -141,15 +143,20 @@ def natural(name: object) -> str:
     "A key that sorts run-2 before run-10."
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
-# %% ../nbs/01_files.ipynb #5c441e3c
+# %% ../nbs/01_files.ipynb #27696de8
+def matching(name: str, folder: Path) -> list[Path]:
+    "The file or folder `name` within `folder`, or else all that match it as a pattern, in natural order."
+    if (path := folder / user_path(name)).exists():
+        return [path]
+    found = glob.glob(str(user_path(name)), root_dir=folder, recursive=True)  # noqa: PTH207 (it may be absolute)
+    return sorted((folder / match for match in found), key=natural)
+
+# %% ../nbs/01_files.ipynb #564003eb
 def read_text(path: PathLike) -> str:
     "Text saved as UTF-8, UTF-16 or Windows-1252, with any line ends, which become newlines."
     with reading(path, "Save it as UTF-8 text."):
         data = user_path(path).read_bytes()
-        try:
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252")
-        if "\0" in text:
+        text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup
+        if text is None or "\0" in text:
             raise ValueError("it is not plain text")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -5,13 +5,16 @@
 # %% auto #0
 __all__ = ['resolve', 'warn_of_idle', 'anchored']
 
-# %% ../nbs/05_presets.ipynb #b7b3f9ba
+# %% ../nbs/05_presets.ipynb #17d06a13
+import glob
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from .config import Config
 from .errors import InputError, listed, warn
+from .files import matching
 from .registry import NETWORKS
 from .settings import CorrectorConfig, DecodeConfig, GeneratorConfig, PretrainConfig
 
@@ -160,15 +163,22 @@ def warn_of_idle(config: Config) -> None:
         if idle := [f"--{name}" for name in names if values[name] != usual[name]]:
             warn(f"No effect {reason}: {listed(idle, 20)}.")
 
-# %% ../nbs/05_presets.ipynb #25715cc4
+# %% ../nbs/05_presets.ipynb #adb67f8d
+def _absolute(name: str, kind: str, data_path: str) -> str:
+    if not name or name == "none" or (kind == "network" and name == "pixels"):
+        return name
+    path = Path(name).expanduser()
+    if kind == "data" and data_path and matching(name, Path(data_path)):
+        return name
+    if kind == "path" or path.exists():
+        return str(path.resolve())
+    return str(Path(glob.escape(str(Path.cwd())), path)) if kind == "data" and matching(name, Path()) else name
+
+
 def anchored(config: _C) -> _C:
     "`config` with absolute paths."
     values = config.model_dump()
     for key, kind in config.marked("place").items():
-        if not values[key] or (kind == "network" and values[key] in ("pixels", "none")):
-            continue
-        path = Path(values[key]).expanduser()
-        beside_data = kind == "data" and values["data_path"] and Path(values["data_path"], path).exists()
-        if kind == "path" or (path.exists() and not beside_data):
-            values[key] = str(path.resolve())
+        absolute = partial(_absolute, kind=kind, data_path=values.get("data_path", ""))
+        values[key] = list(map(absolute, values[key])) if isinstance(values[key], list) else absolute(values[key])
     return config.of(values)

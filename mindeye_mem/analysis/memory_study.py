@@ -140,7 +140,7 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #a2276288
+# %% ../../nbs/analysis/02_memory_study.ipynb #6fd69e4c
 _ORDER = "stimulus order alone"
 
 
@@ -166,6 +166,8 @@ def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], hel
             f"The design is partly predictable: {row.arm} scores {row.value:.1%}, against {row.chance:.1%} by "
             "chance. A memory may gain by that alone."
         )
+    if mixing := parts.test.recording.found.get("mixing"):
+        notes.append(f"{mixing} History can gain by undoing that alone.")
     if helps:
         notes.append(
             "A gain can come from cancelling drift or haemodynamic overlap. It is no evidence of cognitive memory."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['saved_split', 'as_saved', 'recognise', 'learned_from']
 
-# %% ../../nbs/data/07_known.ipynb #b40794eb
+# %% ../../nbs/data/07_known.ipynb #97c75d6e
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from .arrays import blocks
 from .trials import Trials
 from ..errors import reading
 from ..files import Array, PathLike
+from ..settings import subject_label
 
 # %% ../../nbs/data/07_known.ipynb #8401866c
 def _bits(sketches: Array) -> Array:
@@ -37,10 +38,10 @@ def _by_sketch(now: Array, saved: Array) -> Array:
         places[inside + shift] = nearest[inside] + shift
     return places
 
-# %% ../../nbs/data/07_known.ipynb #7f052368
+# %% ../../nbs/data/07_known.ipynb #2703cd7f
 def _places(saved: pd.DataFrame, trials: Trials, same_files: bool) -> Array:
     recording, numbered = trials.recording, saved.assign(place=np.arange(len(saved)))
-    now = recording.timeline[["subject", "trial"]].assign(digest=recording.digests)
+    now = recording.timeline[["subject", "trial"]].astype({"subject": object}).assign(digest=recording.digests)
     there = now.merge(numbered, how="left", on=["subject", "trial", "digest"])["place"]
     moved = now["digest"].map(numbered.drop_duplicates("digest").set_index("digest")["place"])
     places = np.array(there.fillna(moved).fillna(-1), int)
@@ -55,12 +56,14 @@ def _places(saved: pd.DataFrame, trials: Trials, same_files: bool) -> Array:
     anchored = same_files | now["subject"].isin(now["subject"][(places >= 0) & (places == in_place)])
     return np.where((places < 0) & anchored & ~np.isin(in_place, places), in_place, places)
 
-# %% ../../nbs/data/07_known.ipynb #fd2d8c0c
+# %% ../../nbs/data/07_known.ipynb #ada91c05
 def saved_split(path: PathLike) -> pd.DataFrame:
     "A run's `split.tsv`."
     with reading(path, "Expected the split.tsv of a run."):
-        saved = pd.read_csv(path, sep="\t", dtype={"sketch": str, "picture": str})
-        return saved.astype({"subject": int, "trial": int, "digest": np.int64, "split": object})
+        saved = pd.read_csv(
+            path, sep="\t", dtype={"sketch": str, "picture": str}, converters={"subject": subject_label}
+        )
+        return saved.astype({"subject": object, "trial": int, "digest": np.int64, "split": object})
 
 
 def as_saved(saved: pd.DataFrame, trials: Trials, same_files: bool = False) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Split', 'views', 'hold_out', 'shared_images', 'split_as', 'split', 'design_digest', 'scored_digest', 'write_split']
 
-# %% ../../nbs/data/05_splits.ipynb #f38827e6
+# %% ../../nbs/data/05_splits.ipynb #01e80b5e
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +15,10 @@ import pandas as pd
 
 from .history import stretches
 from .stimuli import identities
-from .trials import Trials, check_trials
+from .trials import Trials, check_trials, subject_number
 from ..errors import InputError, listed, note, reading, warn
 from ..files import Array, PathLike, fingerprint, write_text
-from ..settings import SPLITTING, DataConfig
+from ..settings import SPLITTING, DataConfig, subject_label
 
 # %% ../../nbs/data/05_splits.ipynb #11cbd4a4
 class Split(NamedTuple):
@@ -85,7 +85,7 @@ def _validation(train: Trials, config: DataConfig, by_image: bool) -> Array:
         return train.rows[:0]
     return hold_out(train, config.valid_fraction, by_image, config.split_seed + 1) if count else train.rows[:0]
 
-# %% ../../nbs/data/05_splits.ipynb #212eb5ed
+# %% ../../nbs/data/05_splits.ipynb #a921eb40
 def _drawn(trials: Trials, config: DataConfig) -> Split:
     given, labelled = _given_split(trials, config), bool(len(trials.labelled))
     train = trials[given == "train"] if (given != "").any() else trials
@@ -106,7 +106,7 @@ def _drawn(trials: Trials, config: DataConfig) -> Split:
 
 def _read_split(path: PathLike, trials: Trials) -> Split:
     with reading(path, "Expected the split.tsv of a run."):
-        saved = pd.read_csv(path, sep="\t")[["subject", "trial", "split"]]
+        saved = pd.read_csv(path, sep="\t", converters={"subject": subject_label})[["subject", "trial", "split"]]
     saved = saved[saved["subject"].isin(list(trials.recording.voxels))]
     here, there = (pd.MultiIndex.from_frame(t[["subject", "trial"]]) for t in (trials.recording.timeline, saved))
     rows = here.get_indexer(there)
@@ -138,11 +138,12 @@ def split(
     inherited = trials.splitting if trials.name == "all" else {}
     return split_as(trials, DataConfig.of({**inherited, **{key: value for key, value in given if value is not None}}))
 
-# %% ../../nbs/data/05_splits.ipynb #4a92a620
+# %% ../../nbs/data/05_splits.ipynb #b7699253
 def design_digest(trials: Trials) -> str:
     "A fingerprint of the whole timeline."
     timeline = trials.recording.timeline
-    return fingerprint(timeline[["subject", "session", "run", "image"]].to_numpy(np.int64), timeline["split"].tolist())
+    numbers = timeline[["subject", "session", "run", "image"]].assign(subject=timeline["subject"].map(subject_number))
+    return fingerprint(numbers.to_numpy(np.int64), timeline["split"].tolist())
 
 
 def scored_digest(trials: Trials) -> str:

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Scaler', 'fit_scaler', 'load_scaler', 'scaled_rows', 'within_run', 'Window', 'Windows']
 
-# %% ../../nbs/data/06_windows.ipynb #862d8458
+# %% ../../nbs/data/06_windows.ipynb #46cb6639
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.numpy import load_file, save
 from torch import Tensor
@@ -20,28 +21,28 @@ from .history import foreign_history, history, stretches
 from .trials import Trials
 from ..devices import send
 from ..errors import InputError, listed, note, reading
-from ..files import Array, PathLike, atomic
-from ..settings import WindowConfig
+from ..files import Array, PathLike, atomic, natural
+from ..settings import Subject, WindowConfig, subject_label
 
-# %% ../../nbs/data/06_windows.ipynb #43fc16d1
+# %% ../../nbs/data/06_windows.ipynb #d0859d91
 @dataclass(frozen=True, eq=False)
 class Scaler:
     "Each subject's voxel means and gains (one over the deviation). A dropped voxel has gain 0."
 
-    means: dict[int, Array]
-    gains: dict[int, Array]
+    means: dict[Subject, Array]
+    gains: dict[Subject, Array]
 
     @property
-    def subjects(self) -> list[int]:
-        "The subjects' numbers, in the order of the network's input layers."
-        return sorted(self.gains)
+    def subjects(self) -> list[Subject]:
+        "The subjects, in the order of the network's input layers."
+        return sorted(self.gains, key=natural)
 
     @property
     def width(self) -> int:
         "The length of a standardised row."
         return -(-max(int(np.count_nonzero(gain)) for gain in self.gains.values()) // 64) * 64
 
-    def check(self, subject: int, voxels: int) -> None:
+    def check(self, subject: Subject, voxels: int) -> None:
         "Refuse data that these statistics do not belong to."
         if subject not in self.gains:
             raise InputError(
@@ -54,7 +55,7 @@ class Scaler:
                 f"{subject}. Use the same mask."
             )
 
-    def __call__(self, betas: Array, subject: int) -> Array:
+    def __call__(self, betas: Array, subject: Subject) -> Array:
         "Standardise (trials, voxels) betas."
         gain = self.gains[subject]
         scaled = np.zeros((len(betas), self.width), np.float32)
@@ -70,7 +71,7 @@ class Scaler:
             )
         return scaled
 
-    def spread(self, values: Array, subject: int) -> Array:
+    def spread(self, values: Array, subject: Subject) -> Array:
         "A value for each of the subject's voxels, from one for each standardised column; 0 for the dropped voxels."
         spread = np.zeros_like(gain := self.gains[subject])
         spread[gain > 0] = values[: np.count_nonzero(gain)]
@@ -82,7 +83,7 @@ class Scaler:
         with atomic(path) as partial:
             partial.write_bytes(save(arrays))
 
-# %% ../../nbs/data/06_windows.ipynb #ba21bbe2
+# %% ../../nbs/data/06_windows.ipynb #952e4d9f
 def fit_scaler(train: Trials) -> Scaler:
     "The statistics of these trials."
     means, gains = {}, {}
@@ -114,13 +115,13 @@ def load_scaler(path: PathLike) -> Scaler:
     "Read what `Scaler.save` wrote."
     with reading(path):
         arrays = load_file(str(path))
-    parts: dict[str, dict[int, Array]] = {"means": {}, "gains": {}}
+    parts: dict[str, dict[Subject, Array]] = {"means": {}, "gains": {}}
     for key, array in arrays.items():
         name, subject = key.split(".")
-        parts[name][int(subject)] = array
+        parts[name][subject_label(subject)] = array
     return Scaler(**parts)
 
-# %% ../../nbs/data/06_windows.ipynb #bfe41c78
+# %% ../../nbs/data/06_windows.ipynb #8c04f19b
 def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.device) -> Table:
     "The standardised betas of these timeline rows, by row. Row -1 gives zeros."
     recording, rows = trials.recording, np.unique(rows[rows >= 0])
@@ -129,13 +130,13 @@ def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.devic
     places = np.full(len(recording.timeline) + 1, -1)
     places[rows], places[-1] = np.arange(len(rows)), len(rows)
     subjects = recording.timeline["subject"].to_numpy()[rows]
-    for subject in np.unique(subjects).tolist():
+    for subject in pd.unique(subjects).tolist():
         scaler.check(subject, recording.voxels[subject])
         for part in blocks(rows[subjects == subject], recording.betas.shape[1]):
             values[places[part]] = scaler(recording.betas[part], subject)
     return Table(torch.from_numpy(values), places, device)
 
-# %% ../../nbs/data/06_windows.ipynb #8cdd0fd1
+# %% ../../nbs/data/06_windows.ipynb #74b6a45a
 def within_run(rows: Tensor, run: Tensor) -> Tensor:
     "`rows` standardised by the mean and deviation of the trials of their `run`."
     if len(run) < 8:
@@ -144,7 +145,7 @@ def within_run(rows: Tensor, run: Tensor) -> Tensor:
     return torch.where(deviation > 1e-6, (rows - mean) / deviation, 0)
 
 
-def _standardise_runs(table: Table, trials: Trials, scaler: Scaler, subjects: Collection[int]) -> None:
+def _standardise_runs(table: Table, trials: Trials, scaler: Scaler, subjects: Collection[Subject]) -> None:
     timeline, run = trials.recording.timeline, stretches(trials, "run")
     visible = timeline["session"].to_numpy() >= 0
     visible[trials.hidden] = False
@@ -163,7 +164,7 @@ class Window(NamedTuple):
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/06_windows.ipynb #20bf3f92
+# %% ../../nbs/data/06_windows.ipynb #becbaf1f
 class Windows:
     "The windows of some trials, with the history or the control that `config` asks for."
 
@@ -175,7 +176,7 @@ class Windows:
         scaler: Scaler,
         config: WindowConfig,
         device: torch.device,
-        standardised: Collection[int] = (),
+        standardised: Collection[Subject] = (),
     ) -> None:
         count, scope = config.slots, config.history_scope
         if config.control == "other_run":
@@ -186,7 +187,7 @@ class Windows:
         self.rows = np.full(len(trials), -1) if config.control == "history_only" else trials.rows
         self.betas = scaled_rows(trials, np.append(trials.rows, self.slots), scaler, device)
         _standardise_runs(self.betas, trials, scaler, standardised)
-        self.subjects = np.searchsorted(scaler.subjects, trials.table["subject"])
+        self.subjects = pd.Index(scaler.subjects).get_indexer(trials.table["subject"])
 
     def __len__(self) -> int:
         return len(self.rows)

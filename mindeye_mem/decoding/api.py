@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Decoder', 'Encoding', 'Ridge']
 
-# %% ../../nbs/decoding/15_api.ipynb #bbac14a0
+# %% ../../nbs/decoding/15_api.ipynb #cdeed26c
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -32,9 +32,9 @@ from ..eval.plots import plot_pictures
 from ..eval.retrieval import POOL
 from ..files import Array, PathLike, user_path
 from ..runs import Run
-from ..settings import DecodeConfig
+from ..settings import DecodeConfig, Subject, subject_label
 
-# %% ../../nbs/decoding/15_api.ipynb #be22d278
+# %% ../../nbs/decoding/15_api.ipynb #d1faeb24
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -53,7 +53,7 @@ class Decoder(TrialsEstimator):
     def predict(self, trials: Trials) -> Prediction:
         "Decode each trial with its own past. It needs no stimuli."
         tokens, latents = self._fitted.outputs(self._fitted.windows(trials))
-        subject, trial = trials.table[["subject", "trial"]].to_numpy().T
+        subject, trial = np.array(trials.table["subject"].tolist()), trials.table["trial"].to_numpy()
         pictures = self._fitted.pictures(latents)
         return Prediction(subject, trial, tokens.numpy(), pictures.numpy(), trials.recording.simulated)
 
@@ -85,26 +85,33 @@ class Decoder(TrialsEstimator):
         "The split that this decoder was fitted with, on `trials` or else on its own data, read again."
         return self._fitted.split(self._fitted.read() if trials is None else trials)
 
-    def _subject(self, subject: int | None) -> int:
+    def _subject(self, subject: Subject | None) -> Subject:
         known = self._fitted.scaler.subjects
-        if not (len(known) == 1 if subject is None else isinstance(subject, int | np.integer) and subject in known):
+        if not (
+            len(known) == 1 if subject is None else isinstance(subject, int | np.integer | str) and subject in known
+        ):
             raise InputError(f"Name one of this decoder's subjects: {listed(known)}.")
         return known[0] if subject is None else subject
 
-    def live(self, subject: int | None = None, gallery: PathLike | Trials | None = None, top: int = 5) -> Live:
-        "A function that decodes one trial at a time, and remembers the earlier ones. A `gallery` is ranked for each."
-        return Live(self._fitted, self._subject(subject), gallery, top)
+    def live(
+        self, subject: Subject | None = None, gallery: PathLike | Trials | None = None, top: int = 5, mask: Any = None
+    ) -> Live:
+        """A function that decodes one trial at a time, and remembers the earlier ones. A `gallery` is ranked for each.
+
+        Volumes are masked as the training trials were. If those were masked already, give that `mask` here.
+        """
+        return Live(self._fitted, self._subject(subject), gallery, top, mask)
 
     @property
     def choices(self) -> pd.DataFrame:
         "What was chosen on held-out trials, with a row for each subject."
         return (
             pd.DataFrame.from_dict(self._fitted.choices.get("subjects", {}), orient="index")
-            .rename(index=int)
+            .rename(index=subject_label)
             .rename_axis("subject")
         )
 
-    def r2(self, subject: int | None = None) -> Array:
+    def r2(self, subject: Subject | None = None) -> Array:
         "Each voxel's share of variance that the encoding model explains on held-out training trials."
         if not (model := self._fitted.forms[subject := self._subject(subject)].model):
             raise InputError("This run has no encoding model. Fit an `Encoding`, or a `Decoder` on ten trials or more.")
@@ -115,7 +122,7 @@ class Decoder(TrialsEstimator):
         trials = scorable(self._fitted, trials)
         return evaluation.lag_table(evaluation.top1_hits(self._fitted, trials, lags=True)[None], trials.images)
 
-    def lag_weights(self, subject: int | None = None) -> pd.Series:
+    def lag_weights(self, subject: Subject | None = None) -> pd.Series:
         "What a `filter` memory subtracts of each earlier trial, if all are visible (`Encoding`: in its main signal)."
         fitted, config = self._fitted, self._fitted.config
         if not config.slots:
@@ -137,7 +144,7 @@ class Decoder(TrialsEstimator):
         return ax
 
     def sensitivity(self, trials: Trials, out: PathLike | None = None) -> Array:
-        "How much the embedding depends on each voxel: not its activation. `out` may name a `.nii.gz` or `.npy` file."
+        "How much the embedding depends on each voxel: not its activation. `out` names a file for it as a map."
         values = evaluation.sensitivity(self._fitted, trials)
         if out is not None:
             write_map(values, trials, out)

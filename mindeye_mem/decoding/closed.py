@@ -6,7 +6,7 @@
 __all__ = ['band_encoder', 'FitInputs', 'encode_subject', 'read_forms', 'standardised_subjects', 'cleaned_windows',
            'copy_closed_forms']
 
-# %% ../../nbs/decoding/05_closed.ipynb #5627c5e9
+# %% ../../nbs/decoding/05_closed.ipynb #30b51de9
 import shutil
 from collections.abc import Mapping
 from functools import partial
@@ -19,6 +19,7 @@ import torch
 from ..data.arrays import blocks, thinned
 from ..data.trials import Trials
 from ..data.windows import Scaler, Windows
+from ..datasets.images import map_suffix
 from ..datasets.write import write_map
 from .encoding import Encoded, fit_encoding
 from .task import Targets
@@ -26,7 +27,7 @@ from ..errors import InputError, warn
 from ..files import atomic
 from ..models.closed import ClosedForm, cleaned, from_tensors
 from ..runs import Run
-from ..settings import TargetConfig, WindowConfig
+from ..settings import Subject, TargetConfig, WindowConfig, subject_label, subject_text
 from ..targets.cache import cached
 from ..targets.features import BandEncoder, feature_rows, load_features
 from ..train.checkpoint import read_weights
@@ -46,7 +47,7 @@ def band_encoder(config: TargetConfig) -> tuple[str, BandEncoder]:
         warn(f"The encoding model goes without middle features, and may find fewer pictures. {error}")
         return "none", load_features("none")
 
-# %% ../../nbs/decoding/05_closed.ipynb #cbab5a3f
+# %% ../../nbs/decoding/05_closed.ipynb #efedd10a
 class FitInputs(NamedTuple):
     "What the closed forms of a run are fitted from, besides the trials."
 
@@ -59,7 +60,7 @@ class FitInputs(NamedTuple):
 
 def encode_subject(train: Trials, config: WindowConfig, inputs: FitInputs, bands: BandEncoder) -> Encoded:
     "Fit the encoding model of one subject's labelled trials, and write its map."
-    images, subject, targets = pd.unique(train.images), int(train.table["subject"].iloc[0]), inputs.targets
+    images, subject, targets = pd.unique(train.images), train.subjects[0], inputs.targets
     features = feature_rows(
         cached(bands, train.stimuli, images, inputs.cache, targets.tokens.device), targets.tokens, images
     )
@@ -68,12 +69,12 @@ def encode_subject(train: Trials, config: WindowConfig, inputs: FitInputs, bands
     encoded = fit_encoding(train, inputs.scaler, config, features, layout, torch.cat(sample))
 
     grid = train.recording.grids.get(subject)
-    path = inputs.run.path / f"r2-sub-{subject:02}{'.nii.gz' if grid and grid.affine is not None else '.npy'}"
+    path = inputs.run.path / f"r2-sub-{subject_text(subject)}{map_suffix(grid)}"
     write_map(inputs.scaler.spread(encoded.model.r2.numpy(), subject), train, path, "held-out R2 of the encoding model")
     return encoded
 
-# %% ../../nbs/decoding/05_closed.ipynb #96694d2e
-def read_forms(run: Run, scaler: Scaler, device: torch.device) -> dict[int, ClosedForm]:
+# %% ../../nbs/decoding/05_closed.ipynb #946da1ef
+def read_forms(run: Run, scaler: Scaler, device: torch.device) -> dict[Subject, ClosedForm]:
     "Each subject's closed forms, as far as they have been fitted."
     names = ["linear", "join"][: 1 + run.finished] if run.choices else []
     tensors = {
@@ -82,9 +83,9 @@ def read_forms(run: Run, scaler: Scaler, device: torch.device) -> dict[int, Clos
     return {subject: from_tensors(tensors, subject) for subject in scaler.subjects}
 
 
-def standardised_subjects(choices: Mapping[str, Any]) -> list[int]:
+def standardised_subjects(choices: Mapping[str, Any]) -> list[Subject]:
     "The subjects whose runs are standardised, by a run's `choices`."
-    return [int(subject) for subject, chosen in choices.get("subjects", {}).items() if chosen["standardised"]]
+    return [subject_label(subject) for subject, chosen in choices.get("subjects", {}).items() if chosen["standardised"]]
 
 
 def cleaned_windows(

@@ -29,11 +29,11 @@ from ..eval.statistics import estimate
 from ..files import Array
 from ..models.losses import unit
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #cf5a8f17
+# %% ../../nbs/decoding/12_evaluate.ipynb #999f30f9
 def by_subject(fitted: DecoderRun, trials: Trials) -> list[Trials]:
     "Each subject's labelled trials."
     trials = scorable(fitted, trials)
-    return [trials[trials.table["subject"] == subject] for subject in np.unique(trials.table["subject"])]
+    return [trials[trials.table["subject"] == subject] for subject in trials.subjects]
 
 # %% ../../nbs/decoding/12_evaluate.ipynb #ac835076
 def mean_picture(fitted: DecoderRun) -> Tensor | None:
@@ -120,10 +120,10 @@ def evaluate(fitted: DecoderRun, trials: Trials, metrics: Sequence[str] | str, p
         tables.append(table)
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #bdc36b23
+# %% ../../nbs/decoding/12_evaluate.ipynb #eed57f74
 def _scores(gallery: Gallery, trials: Trials, decoded: Decoded) -> Array:
     subjects, scores = trials.table["subject"].to_numpy(), np.empty((len(trials), len(gallery.images)))
-    for subject in np.unique(subjects).tolist():
+    for subject in trials.subjects:
         scores[subjects == subject] = gallery.scores(Decoded(*(part[subjects == subject] for part in decoded)), subject)
     return scores
 
@@ -163,11 +163,11 @@ def nearest_images(fitted: DecoderRun, tokens: Tensor, among: Trials, count: int
     "For each row of predicted `tokens`, the images of `among` with the highest plain cosine, best first."
     return np.asarray(np.unique(among.images)[(-_cosines(fitted, among, tokens)).argsort(1)[:, :count]])
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #b5a21c19
+# %% ../../nbs/decoding/12_evaluate.ipynb #5f54f670
 def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
     "A value for each voxel of one subject; 0 for those that were dropped."
     fitted.check(trials)
-    if len(subjects := np.unique(trials.table["subject"])) > 1:
+    if len(subjects := trials.subjects) > 1:
         raise InputError("A sensitivity map is of one subject. Choose one, with --subj or by indexing the trials.")
     windows = fitted.windows(trials)
     generator = torch.Generator().manual_seed(0)
@@ -179,4 +179,4 @@ def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
             embedding = unit(fitted.decode(window._replace(current=window.current.requires_grad_())).tokens)
         direction = torch.randn(embedding.shape, generator=generator).to(fitted.device)
         total += torch.autograd.grad(embedding, window.current, direction)[0].square().sum(0).cpu()
-    return fitted.scaler.spread((total / len(picks)).sqrt().numpy(), int(subjects[0]))
+    return fitted.scaler.spread((total / len(picks)).sqrt().numpy(), subjects[0])

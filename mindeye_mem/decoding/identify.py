@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Gallery', 'open_gallery', 'ranking', 'check_ranking', 'identify']
 
-# %% ../../nbs/decoding/08_identify.ipynb #c2015bcf
+# %% ../../nbs/decoding/08_identify.ipynb #9518192c
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -23,10 +23,11 @@ from ..errors import InputError, warn
 from ..files import Array, PathLike, user_path
 from ..models.losses import unit
 from ..models.ranking import centred_cosines
+from ..settings import Subject
 from ..targets.cache import cached
 from ..targets.features import feature_rows
 
-# %% ../../nbs/decoding/08_identify.ipynb #36c7ffbc
+# %% ../../nbs/decoding/08_identify.ipynb #bd553319
 class Gallery:
     "The pictures `images` of `stimuli`, as candidates for a fitted decoder."
 
@@ -36,7 +37,7 @@ class Gallery:
         self.tokens: Table = fitted.tokens_of(stimuli, images)
 
     @cached_property
-    def patterns(self) -> dict[int, Tensor]:
+    def patterns(self) -> dict[Subject, Tensor]:
         "For each subject with an encoding model, what the candidates would cause, in signal coordinates."
         fitted = self.fitted
         if not (models := {subject: form.model for subject, form in fitted.forms.items() if form.model}):
@@ -52,7 +53,7 @@ class Gallery:
         targets = (unit(self.tokens[part]) for part in blocks(self.images, flat.shape[1], 2**26))
         return torch.cat([centred_cosines(flat, predicted_mean, part, target_mean) for part in targets], 1)
 
-    def scores(self, decoded: Decoded, subject: int) -> Tensor:
+    def scores(self, decoded: Decoded, subject: Subject) -> Tensor:
         "The (trials, candidates) scores of one subject's trials, on the host. Their softmax is the probability."
         model, join, rows = self.fitted.forms[subject].model, self.fitted.join(subject), []
         for tokens, responses in zip(decoded.tokens.split(256), decoded.responses.split(256)):
@@ -80,8 +81,8 @@ def open_gallery(fitted: DecoderRun, source: PathLike | Trials) -> Gallery:
     names = [path.name if uses[path.name] == 1 else path.relative_to(folder).as_posix() for path in files.paths]
     return Gallery(fitted, files, np.arange(len(files)), names)
 
-# %% ../../nbs/decoding/08_identify.ipynb #7b980f05
-def ranking(gallery: Gallery, decoded: Decoded, subject: int, trials: Array, top: int) -> pd.DataFrame:
+# %% ../../nbs/decoding/08_identify.ipynb #561fa723
+def ranking(gallery: Gallery, decoded: Decoded, subject: Subject, trials: Array, top: int) -> pd.DataFrame:
     "The `top` candidates for each of one subject's decoded trials, whose numbers are `trials`."
     scores = gallery.scores(decoded, subject).double()
     order = scores.argsort(dim=1, descending=True, stable=True)[:, :top]
@@ -97,13 +98,13 @@ def check_ranking(fitted: DecoderRun, top: int) -> None:
     if not fitted.calibrated:
         warn(f"{fitted.run.path} was not calibrated on held-out trials. Its ranks hold, but not its probabilities.")
 
-# %% ../../nbs/decoding/08_identify.ipynb #a3a1cc0a
+# %% ../../nbs/decoding/08_identify.ipynb #66a35667
 def identify(fitted: DecoderRun, trials: Trials, source: PathLike | Trials | None = None, top: int = 5) -> pd.DataFrame:
     "Ranked pictures for each trial, from the gallery `source`, or else from the trials' own pictures."
     fitted.check(trials)
     check_ranking(fitted, top)
     gallery, tables = open_gallery(fitted, trials if source is None else source), []
-    for subject in np.unique(trials.table["subject"]).tolist():
+    for subject in trials.subjects:
         for part in blocks(np.flatnonzero(trials.table["subject"] == subject), 1, 1024):
             decoded = fitted.decoded(fitted.windows(trials[part]))
             tables.append(ranking(gallery, decoded, subject, trials[part].table["trial"].to_numpy(), top))

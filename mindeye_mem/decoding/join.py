@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['join_network']
 
-# %% ../../nbs/decoding/09_join.ipynb #e54150a9
+# %% ../../nbs/decoding/09_join.ipynb #7318b318
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -24,10 +24,11 @@ from ..files import write_json
 from ..models.closed import ClosedForm, Join, to_tensors
 from ..models.losses import unit
 from ..models.ranking import Contest, calibrate
+from ..settings import Subject
 from ..targets.cache import cached
 from ..train.checkpoint import write_weights
 
-# %% ../../nbs/decoding/09_join.ipynb #dfa42e3f
+# %% ../../nbs/decoding/09_join.ipynb #0d1aeac8
 def _means(fitted: DecoderRun, train: Trials) -> tuple[Tensor, Tensor]:
     some = thinned(train, 1000)
     targets = fitted.targets(some)
@@ -40,7 +41,7 @@ def _means(fitted: DecoderRun, train: Trials) -> tuple[Tensor, Tensor]:
     ) / len(some)
 
 
-def _weights(gallery: Gallery, decoded: Decoded, valid: Trials, subject: int, join: Join) -> Tensor:
+def _weights(gallery: Gallery, decoded: Decoded, valid: Trials, subject: Subject, join: Join) -> Tensor:
     own = torch.from_numpy(gallery.images.searchsorted(valid.images))
     cosines = gallery.cosines(decoded.tokens, join.predicted_mean, join.target_mean).cpu()[..., None]
     if not gallery.fitted.forms[subject].model:
@@ -58,8 +59,8 @@ def _share(fitted: DecoderRun, decoded: Decoded, valid: Trials, form: ClosedForm
     linear = replace(form, join=join).blend(network, decoded.responses.to(fitted.device))
     return (((true - linear) * (network - linear)).sum() / (network - linear).square().sum()).nan_to_num(0).clamp(0, 1)
 
-# %% ../../nbs/decoding/09_join.ipynb #98138f08
-def _join(fitted: DecoderRun, train: Trials, valid: Trials, subject: int, choices: Mapping[str, Any]) -> Join:
+# %% ../../nbs/decoding/09_join.ipynb #daa39368
+def _join(fitted: DecoderRun, train: Trials, valid: Trials, subject: Subject, choices: Mapping[str, Any]) -> Join:
     form, usual = fitted.forms[subject], fitted.join(subject)
     weights = torch.tensor([0, 1 / choices["temperature"]]) if "temperature" in choices else usual.weights
     join = Join(weights, usual.share, *_means(fitted, train))

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live']
 
-# %% ../../nbs/decoding/14_live.ipynb #6a54287e
+# %% ../../nbs/decoding/14_live.ipynb #69047362
+import os
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +17,15 @@ import torch
 
 from ..data.trials import Trials
 from ..data.windows import Window, within_run
+from ..datasets.images import check_grid, is_image, open_image, read_image, read_mask
+from ..datasets.record import stored_grid
 from .identify import check_ranking, open_gallery, ranking
 from .run import DecoderRun, scale_doubt
 from ..errors import InputError, note, reading, warn
 from ..eval.plots import render_pictures
 from ..eval.report import embedded
-from ..files import Array, PathLike, atomic
+from ..files import Array, PathLike, atomic, user_path
+from ..settings import Subject
 
 # %% ../../nbs/decoding/14_live.ipynb #d6429969
 @dataclass(frozen=True, repr=False)
@@ -47,16 +52,26 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/14_live.ipynb #287bcf04
+# %% ../../nbs/decoding/14_live.ipynb #b61947a2
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
     def __init__(
-        self, fitted: DecoderRun, subject: int, gallery: PathLike | Trials | None = None, top: int = 5
+        self,
+        fitted: DecoderRun,
+        subject: Subject,
+        gallery: PathLike | Trials | None = None,
+        top: int = 5,
+        mask: Any = None,
     ) -> None:
         if fitted.config.control != "none":
             raise InputError(f"This decoder is the control {fitted.config.control!r}, which cannot run live.")
         self._fitted, self._subject, self._top, self._count = fitted, subject, top, 0
+        self._grid = stored_grid(fitted.run, subject)
+        if mask is not None:
+            grid = read_mask(user_path(mask) if isinstance(mask, str | os.PathLike) else mask)
+            fitted.check_mask(subject, grid)
+            self._grid = replace(grid, order=self._grid.order if self._grid else "C")
         self._gallery = None
         if gallery is not None:
             check_ranking(fitted, top)
@@ -94,12 +109,29 @@ class Live:
             return rows
         return [*within_run(torch.cat(rows[:count]), torch.cat(self._this_run)).split(1), *rows[count:]]
 
+    def _voxels(self, betas: Any) -> Array:
+        "One trial as (1, voxels), from a vector, a volume or a brain image."
+        source, grid = user_path(betas) if isinstance(betas, str | os.PathLike) else betas, self._grid
+        image = open_image(source) if is_image(source) else None
+        with reading("this trial", "Expected one trial's betas, as an array or a brain image."):
+            on_surface = image is not None and not hasattr(image, "affine")
+            values = (
+                read_image(image, None)[0] if on_surface else np.asarray(image.dataobj if image else source, np.float32)
+            )
+        if sum(side > 1 for side in values.shape) < 2:
+            return values.reshape(1, -1)
+        if grid is None and values.size != len(self._fitted.scaler.gains[self._subject]):
+            raise InputError(f"This trial has shape {values.shape}. For volumes, give `live` the betas' `mask`.")
+        if grid is None:
+            return values.reshape(1, -1)
+        check_grid(grid, values.shape[:3] if values.shape[3:] == (1,) else values.shape, getattr(image, "affine", None))
+        return values[grid.cells].reshape(1, -1)
+
     @torch.no_grad()
-    def __call__(self, betas: Array, session: object = None, run: object = None) -> Prediction:
-        "Decode one trial. History ends where `session` changes, or `run` if the decoder's history is within runs."
+    def __call__(self, betas: Any, session: object = None, run: object = None) -> Prediction:
+        "Decode one trial's vector, volume or image. History ends with `session`, or with `run` if its scope is that."
         fitted, subject, trial = self._fitted, self._subject, np.array([self._count])
-        with reading("this trial", "Expected one trial's betas, as an array."):
-            betas = np.asarray(betas, np.float32).reshape(1, -1)
+        betas = self._voxels(betas)
         fitted.scaler.check(subject, betas.shape[1])
         scaled = fitted.scaler(betas, subject)
         for doubt in [] if self._count else scale_doubt(scaled):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Design', 'MindEyeDesign', 'CompactDesign', 'LightDesign', 'RidgeDesign', 'EncodingDesign']
 
-# %% ../../nbs/decoding/06_networks.ipynb #c74051c3
+# %% ../../nbs/decoding/06_networks.ipynb #589f6d89
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
@@ -27,10 +27,10 @@ from ..models.memory import Filter
 from ..models.mindeye import MindEye
 from ..models.ridge import ReducedNet, RidgeNet, filter_weights
 from ..registry import MEMORIES
-from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, OptimConfig, RecipeConfig
+from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, OptimConfig, RecipeConfig, Subject
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/06_networks.ipynb #d19ced5f
+# %% ../../nbs/decoding/06_networks.ipynb #097bd3f1
 class Design(ABC):
     "A kind of network, for one run's settings."
 
@@ -56,10 +56,10 @@ class Design(ABC):
         if inputs.bands is None or len(train) < 10:
             return ClosedForm(), {"standardised": bool(self.config.standardise_runs), "history": False}
         encoded = encode_subject(train, self.config, inputs, inputs.bands)
-        picture = self.read_out(net, encoded, int(train.table["subject"].iloc[0]), inputs)
+        picture = self.read_out(net, encoded, train.subjects[0], inputs)
         return ClosedForm(encoded.cleaning.lags, encoded.model, picture), encoded.choices | encoded.cleaning.choices
 
-    def read_out(self, net: Any, encoded: Encoded, subject: int, inputs: FitInputs) -> Any:
+    def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "The linear readout that the network's picture is blended with, if any."
         return None
 
@@ -118,7 +118,7 @@ class CompactDesign(MindEyeDesign):
 
     variant = Variant(folded=True)
 
-# %% ../../nbs/decoding/06_networks.ipynb #b24b0ba0
+# %% ../../nbs/decoding/06_networks.ipynb #c821581e
 def _latents(inputs: FitInputs, images: Array) -> Tensor:
     return inputs.targets.latents[images].flatten(1).float().cpu()
 
@@ -128,7 +128,7 @@ class LightDesign(MindEyeDesign):
 
     variant = Variant(light=True)
 
-    def read_out(self, net: Any, encoded: Encoded, subject: int, inputs: FitInputs) -> Any:
+    def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "See `Design.read_out`."
         return encoded.readout(lambda images: _latents(inputs, images))
 
@@ -181,7 +181,7 @@ class RidgeDesign(_Solved):
         "See `Design.lag_weights`."
         return super().lag_weights(net, form, mask) + filter_weights(net.autocorrelation, mask)
 
-# %% ../../nbs/decoding/06_networks.ipynb #ddbc203c
+# %% ../../nbs/decoding/06_networks.ipynb #afa55d28
 class EncodingDesign(_Solved):
     "The encoding model alone."
 
@@ -203,7 +203,7 @@ class EncodingDesign(_Solved):
             raise InputError(f"A subject has {len(train)} training trials. An encoding model needs 10 or more.")
         return super().closed_form(net, train, inputs)
 
-    def read_out(self, net: ReducedNet, encoded: Encoded, subject: int, inputs: FitInputs) -> None:
+    def read_out(self, net: ReducedNet, encoded: Encoded, subject: Subject, inputs: FitInputs) -> None:
         "See `Design.read_out`."
 
         def targets(images: Array) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_network', 'data_for', 'scale_doubt', 'RunData', 'Decoded', 'DecoderRun']
 
-# %% ../../nbs/decoding/07_run.ipynb #1a5afebb
+# %% ../../nbs/decoding/07_run.ipynb #55e0990f
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
@@ -22,7 +22,7 @@ from ..data.arrays import Table, blocks, check_size, thinned
 from ..data.known import as_saved, saved_split
 from ..data.splits import Split, design_digest, scored_digest, views
 from ..data.stimuli import Stimuli
-from ..data.trials import Recording, Trials, check_trials
+from ..data.trials import Grid, Recording, Trials, check_trials
 from ..data.windows import Window, Windows, load_scaler
 from ..datasets.nsd import BETAS_FILES
 from ..datasets.read import read_as
@@ -32,12 +32,12 @@ from .networks import Design
 from ..devices import default_device
 from ..errors import InputError, note, progress, warn
 from ..eval.statistics import autocorrelation
-from ..files import Array, cache_folder, fingerprint
+from ..files import Array, cache_folder, fingerprint, matching
 from ..models.closed import Join, cleaned
 from ..models.losses import TEMPERATURE
 from ..registry import NETWORKS
 from ..runs import Run
-from ..settings import DataConfig, DecodeConfig
+from ..settings import DataConfig, DecodeConfig, Subject
 from ..targets.cache import cached
 from ..targets.encoders import Codec, Encoder, load_codec, load_encoder
 from ..targets.features import load_features
@@ -48,17 +48,18 @@ def build_network(config: DecodeConfig, facts: Mapping[str, Any]) -> Any:
     "An untrained network."
     return NETWORKS[config.design](config).build(facts)
 
-# %% ../../nbs/decoding/07_run.ipynb #4cc4b9b4
+# %% ../../nbs/decoding/07_run.ipynb #a708b640
 def data_for(config: DataConfig, **given: Any) -> DataConfig:
     "The run's data settings, with those `given`."
     values = DataConfig.part_of(config).model_dump()
     if given.get("data_path") and Path(given["data_path"]).expanduser().resolve() != Path(values["data_path"]):
         files = {key: values[key] for key, kind in DataConfig.marked("place").items() if kind == "data"}
-        values |= {
-            key: ""
-            for key, name in files.items()
-            if name not in BETAS_FILES and (Path(name).is_absolute() or not Path(given["data_path"], name).exists())
-        }
+        for key, names in files.items():
+            for name in names if isinstance(names, list) else [names]:
+                if name not in BETAS_FILES and (
+                    Path(name).is_absolute() or not matching(name, Path(given["data_path"]))
+                ):
+                    values[key] = ""
         values |= {"demo": False, "trust": False}
     return DataConfig.of(values | given)
 
@@ -74,7 +75,7 @@ def scale_doubt(scaled: Array) -> list[str]:
         f"from its mean and varies by {spread:.3g}, where 1 is expected. Process them as those were."
     ]
 
-# %% ../../nbs/decoding/07_run.ipynb #a000f276
+# %% ../../nbs/decoding/07_run.ipynb #f1db26b3
 class RunData:
     "What a decoder's run knows of its data. `settings` may say where its frozen networks and cache are now."
 
@@ -88,18 +89,22 @@ class RunData:
     def check(self, trials: Trials) -> None:
         "Refuse trials that this decoder cannot read, or an empty selection."
         check_trials(trials)
-        for subject in np.unique(trials.table["subject"]).tolist():
+        for subject in trials.subjects:
             self.scaler.check(subject, trials.recording.voxels[subject])
         for subject, grid in trials.recording.grids.items():
-            if self.run.facts.get("masks", {}).get(str(subject)) not in (None, fingerprint(grid.mask)):
-                raise InputError(
-                    f"Subject {subject}'s mask is not the one that {self.run.path} was trained with. Use that mask."
-                )
+            self.check_mask(subject, grid)
         if not len(trials):
             raise InputError(
                 f"There are no trials in the split {trials.name!r} of these data. Choose another, such as --split all."
             )
         self.doubts(trials)
+
+    def check_mask(self, subject: Subject, grid: Grid) -> None:
+        "Refuse another mask than the run's."
+        if self.run.facts.get("masks", {}).get(str(subject)) not in (None, fingerprint(grid.mask)):
+            raise InputError(
+                f"Subject {subject}'s mask is not the one that {self.run.path} was trained with. Use that mask."
+            )
 
     def doubts(self, trials: Trials) -> list[str]:
         "How the betas of these trials' recording differ from the run's own. It warns of that the first time."
@@ -191,7 +196,7 @@ class Decoded(NamedTuple):
     latents: Tensor  # of the picture
     responses: Tensor  # the cleaned trials, which the encoding model scores
 
-# %% ../../nbs/decoding/07_run.ipynb #58a66a4c
+# %% ../../nbs/decoding/07_run.ipynb #b1f9ec6a
 class DecoderRun(RunData):
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -239,7 +244,7 @@ class DecoderRun(RunData):
         return features
 
     @property
-    def standardised(self) -> list[int]:
+    def standardised(self) -> list[Subject]:
         "The subjects whose runs are standardised."
         return standardised_subjects(self.choices)
 
@@ -248,7 +253,7 @@ class DecoderRun(RunData):
         "Whether held-out trials have set the scale of the scores."
         return bool(self.choices) and all(chosen["calibrated"] for chosen in self.choices["subjects"].values())
 
-    def join(self, subject: int) -> Join:
+    def join(self, subject: Subject) -> Join:
         "How this subject is ranked. Unless the run says otherwise: by its encoding model, or else by the plain cosine."
         form, zero = self.forms[subject], torch.zeros((), device=self.device)
         weights = [1.0, 0] if form.model else [0, 1 / (TEMPERATURE * self.config.temperature_scale)]

@@ -23,11 +23,11 @@ from .report import Section
 from ..files import Array, atomic
 from ..runs import Run
 
-# %% ../../nbs/eval/08_sections.ipynb #8e015fcd
+# %% ../../nbs/eval/08_sections.ipynb #e2065267
 def labels(trials: Trials) -> dict[str, Any]:
     "What every figure on one subject's trials carries."
     return {
-        "subject": int(trials.table["subject"].iloc[0]),
+        "subject": trials.subjects[0],
         "split": trials.name,
         "simulated": trials.recording.simulated,
     }

@@ -47,11 +47,11 @@ def estimate_share(hits: Array, images: Array) -> Estimate:
     bound = 0.025 ** (1 / len(np.unique(images)))
     return Estimate(value, float(np.minimum(low, bound)), float(np.maximum(high, 1 - bound)))
 
-# %% ../../nbs/eval/02_statistics.ipynb #6623fc77
+# %% ../../nbs/eval/02_statistics.ipynb #420c3b11
 def autocorrelation(trials: Trials, scaler: Scaler, num_past: int = 15, scope: str = "session") -> Array:
     "The correlation at lags 0 to `num_past`."
     trials, sums = thinned(trials, 3000), np.zeros((2, num_past + 1))
-    for subject in np.unique(trials.table["subject"]).tolist():
+    for subject in trials.subjects:
         own = trials[trials.table["subject"] == subject]
         windows = np.column_stack([own.rows, history(own, num_past, scope)])
         for part in blocks(windows, (num_past + 1) * scaler.width):

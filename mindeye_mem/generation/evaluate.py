@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #1adff167
+# %% ../../nbs/generation/04_evaluate.ipynb #e5d0498a
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ..data.stimuli import write_picture
-from ..data.trials import Trials
+from ..data.trials import Trials, subject_number
 from ..datasets.write import new_folder
 from ..decoding.caveats import run_caveats, scored_fingerprint
 from ..decoding.evaluate import by_subject, mean_picture
@@ -32,9 +32,9 @@ from ..eval.sections import curves, examples, labels, save_picture, true_picture
 from ..files import PathLike
 from .run import GeneratorRun, decoded_coordinates, feature_net, weights_digest
 from ..models.sampler import sample
-from ..settings import SamplingConfig
+from ..settings import SamplingConfig, subject_text
 
-# %% ../../nbs/generation/04_evaluate.ipynb #b144b28c
+# %% ../../nbs/generation/04_evaluate.ipynb #ffba4ee6
 class Reconstructions:
     "Pictures of some trials, by kind."
 
@@ -46,7 +46,7 @@ class Reconstructions:
 
     def _sampled(self, decoded: Tensor, draw: int = 0, corrected: bool = False) -> Tensor:
         net = self.chain.net
-        keys = self.trials.table[["subject", "trial"]].to_numpy().tolist()
+        keys = zip(map(subject_number, self.trials.table["subject"]), self.trials.table["trial"])
         sources = [np.random.default_rng([self.seed, draw, *key]) for key in keys]
         noise = torch.from_numpy(np.stack([rng.standard_normal(net.channel.shape, np.float32) for rng in sources]))
         fast = self.flow.stage == 2
@@ -98,7 +98,7 @@ def _grid(chain: GeneratorRun, trials: Trials, config: SamplingConfig) -> Image:
         rows[names.get(kind, kind)] = row
     return render_pictures(rows, trials.recording.simulated)
 
-# %% ../../nbs/generation/04_evaluate.ipynb #af976bf1
+# %% ../../nbs/generation/04_evaluate.ipynb #cea97d13
 def write_pictures(chain: GeneratorRun, trials: Trials, out: PathLike, config: SamplingConfig) -> None:
     "Write a new folder with `grid.png`, and a folder for each kind with a picture for each trial."
     chain.fitted.check(trials)
@@ -106,7 +106,7 @@ def write_pictures(chain: GeneratorRun, trials: Trials, out: PathLike, config: S
         for kind, pictures in Reconstructions(chain, trials, config).rows().items():
             (folder / kind).mkdir()
             for subject, trial, picture in zip(trials.table["subject"], trials.table["trial"], pictures):
-                write_picture(folder / kind / f"subj{subject:02}-trial{trial:06}.png", picture.numpy())
+                write_picture(folder / kind / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
         _grid(chain, trials, config).save(folder / "grid.png")
 
 # %% ../../nbs/generation/04_evaluate.ipynb #a5caddf6

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Shapes', 'Trunk', 'InputLayer', 'Lags', 'zeroed', 'Variant', 'variant']
 
-# %% ../../nbs/models/01_blocks.ipynb #2d258ed0
+# %% ../../nbs/models/01_blocks.ipynb #84412563
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from ..registry import MEMORIES, NETWORKS
-from ..settings import ModelConfig
+from ..settings import ModelConfig, Subject
 
-# %% ../../nbs/models/01_blocks.ipynb #0df16ecf
+# %% ../../nbs/models/01_blocks.ipynb #5436b4ab
 @dataclass(frozen=True)
 class Shapes:
     "The sizes of a decoder's input and outputs."
 
-    subjects: Sequence[int]
+    subjects: Sequence[Subject]
     voxels: int
     tokens: Sequence[int]  # count, width
     latent: Sequence[int]  # channels, height, width

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Join', 'ClosedForm', 'cleaned', 'to_tensors', 'from_tensors']
 
-# %% ../../nbs/models/11_closed.ipynb #8a6121c5
+# %% ../../nbs/models/11_closed.ipynb #8ce6c932
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .encoding import EncodingModel, Readout
 from .lags import LagFilter
+from ..settings import Subject
 
 # %% ../../nbs/models/11_closed.ipynb #aae9c476
 @dataclass(frozen=True)
@@ -51,11 +52,11 @@ def cleaned(forms: Sequence[ClosedForm], current: Tensor, past: Tensor, mask: Te
             responses = torch.where(subject[:, None] == index, form.lags(current, past, mask), responses)
     return responses
 
-# %% ../../nbs/models/11_closed.ipynb #6db8f0e2
+# %% ../../nbs/models/11_closed.ipynb #4846410c
 _PIECES: dict[str, Any] = {"lags": LagFilter, "model": EncodingModel, "picture": Readout, "join": Join}
 
 
-def to_tensors(forms: Mapping[int, ClosedForm]) -> dict[str, Tensor]:
+def to_tensors(forms: Mapping[Subject, ClosedForm]) -> dict[str, Tensor]:
     "All tensors of the subjects' closed forms, by name."
     pieces = {
         f"{subject}.{name}": piece for subject, form in forms.items() for name, piece in vars(form).items() if piece
@@ -63,7 +64,7 @@ def to_tensors(forms: Mapping[int, ClosedForm]) -> dict[str, Tensor]:
     return {f"{prefix}.{key}": value.clone() for prefix, piece in pieces.items() for key, value in vars(piece).items()}
 
 
-def from_tensors(tensors: Mapping[str, Tensor], subject: int) -> ClosedForm:
+def from_tensors(tensors: Mapping[str, Tensor], subject: Subject) -> ClosedForm:
     "One subject's closed forms, from what `to_tensors` gave."
     pieces: dict[str, dict[str, Tensor]] = {}
     for name, value in tensors.items():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['filter_weights', 'RidgeNet', 'solvers', 'ReducedNet']
 
-# %% ../../nbs/models/10_ridge.ipynb #b8dbe110
+# %% ../../nbs/models/10_ridge.ipynb #591165d8
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .blocks import InputLayer, Shapes
-from ..settings import ModelConfig
+from ..settings import ModelConfig, Subject
 
 # %% ../../nbs/models/10_ridge.ipynb #42e0f230
 def filter_weights(autocorrelation: Tensor, mask: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def solvers(x: Tensor, penalties: Tensor, new: Tensor | None = None) -> Iterator
         solver = (left / (values + penalty)) @ right
         yield solver - solver.mean(1, keepdim=True)  # which centres the targets
 
-# %% ../../nbs/models/10_ridge.ipynb #24813213
+# %% ../../nbs/models/10_ridge.ipynb #fe1d3cef
 class ReducedNet(nn.Module):
     "One linear map of low rank for each subject, from a cleaned trial to `(tokens, latent)`."
 
@@ -75,7 +75,7 @@ class ReducedNet(nn.Module):
         self.output = InputLayer(replace(shapes, voxels=self.rank), sum(self.sizes))
 
     @torch.no_grad()
-    def assign(self, subject: int, mean: Tensor, read: Tensor, weights: Tensor, bias: Tensor) -> None:
+    def assign(self, subject: Subject, mean: Tensor, read: Tensor, weights: Tensor, bias: Tensor) -> None:
         "Make this subject's outputs `(trial - mean) @ read @ weights + bias`, with `read` cut to fit `weights`."
         spare = self.rank - len(weights)
         read, weights = F.pad(read[:, : len(weights)], (0, spare)), F.pad(weights, (0, 0, 0, spare))

@@ -40,7 +40,7 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-# %% ../../nbs/pretraining/02_api.ipynb #861f111e
+# %% ../../nbs/pretraining/02_api.ipynb #961d3d30
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team = join_team()
@@ -51,8 +51,8 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     scaler, (subject,) = fit_scaler(own.train), recording.voxels
     kept = np.flatnonzero(scaler.gains[subject])
     net = allocate(lambda: Siamese(config, len(kept)), config, team)
-    if grid := recording.grids.get(subject):
-        net.order.copy_(torch.from_numpy(patch_order(np.argwhere(grid.mask)[kept], config.patch_voxels)))
+    if (grid := recording.grids.get(subject)) and grid.mask.ndim == 3:
+        net.order.copy_(torch.from_numpy(patch_order(np.transpose(grid.cells)[kept], config.patch_voxels)))
     others = np.setdiff1d(np.arange(len(recording.timeline)), parts.train.rows)
     if outside := learned_from(config.init_from, Trials(recording, others)):
         raise InputError(

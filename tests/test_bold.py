@@ -1,0 +1,137 @@
+"""From simulated fMRIPrep output, and from real scans, to a study."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from nilearn.glm.first_level import FirstLevelModel, compute_regressor
+from PIL import Image
+
+import mindeye_mem as mm
+
+MOTION = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
+AFFINE = np.diag([2.0, 2, 2, 1])
+FUNC = Path("bids/derivatives/fmriprep/sub-A1/func")
+
+
+def write_scans(runs=2, apart=10.0, side=5):
+    """Raw events, and fMRIPrep's files in two spaces. It returns the true betas, in percent."""
+    rng, times, onsets = np.random.default_rng(0), 0.7 + 1.5 * np.arange(140), np.arange(6, 190, apart)
+    for folder in (FUNC, "bids/sub-A1/func", "bids/stimuli"):
+        Path(folder).mkdir(parents=True)
+    for number in range(8):
+        Image.fromarray(rng.integers(256, size=(8, 8), dtype=np.uint8)).save(f"bids/stimuli/{number}.png")
+    responses = np.hstack([compute_regressor(([onset], [2], [1]), "glover", times)[0] for onset in onsets])
+    true = rng.normal(size=(runs, len(onsets), side**3))
+    for run in range(1, runs + 1):
+        stem, motion = f"sub-A1_task-view_run-{run}", rng.normal(size=(140, 6))
+        events = {"onset": onsets, "duration": 2, "picture": [f"{n % 8}.png" for n in rng.permutation(len(onsets))]}
+        pd.DataFrame(events).to_csv(f"bids/sub-A1/func/{stem}_events.tsv", sep="\t", index=False)
+        confounds = pd.DataFrame(motion, columns=MOTION).assign(framewise_displacement=[None, *rng.random(139)])
+        confounds.to_csv(FUNC / f"{stem}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a")
+        rest = motion @ rng.normal(size=(6, side**3)) + times[:, None] / 100 + rng.normal(0, 0.05, (140, side**3))
+        signal = 8 * (100 + responses @ true[run - 1] + rest)
+        for space in ("T1w", "MNI152NLin2009cAsym"):
+            name = f"{FUNC}/{stem}_space-{space}_desc"
+            image = nib.Nifti1Image(signal.T.reshape(side, side, side, -1).astype(np.float32), AFFINE)
+            image.to_filename(f"{name}-preproc_bold.nii.gz")
+            nib.Nifti1Image(np.ones((side,) * 3, np.uint8), AFFINE).to_filename(f"{name}-brain_mask.nii.gz")
+            Path(f"{name}-preproc_bold.json").write_text(json.dumps({"RepetitionTime": 1.5, "StartTime": 0.7}))
+    return true.reshape(-1, side**3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("smoothing", [0, 4])
+def test_the_glm_is_nilearns_and_finds_the_true_betas(smoothing):
+    true = write_scans()
+    trials = mm.betas("bids", "study", space="T1w", smoothing_fwhm=smoothing)
+    assert trials.recording.found["method"].startswith("a GLM")
+    assert (trials.subjects, len(trials.stimuli)) == (["A1"], 8)
+    stem = "sub-A1_task-view_run-1"
+    events = pd.read_csv(f"bids/sub-A1/func/{stem}_events.tsv", sep="\t")
+    events["trial_type"] = [f"t{number}" for number in range(len(events))]
+    options = {"noise_model": "ols", "high_pass": 0.008, "smoothing_fwhm": smoothing or None}
+    model = FirstLevelModel(1.5, slice_time_ref=0.7 / 1.5, mask_img="study/sub-A1/mask.nii.gz", **options)
+    confounds = pd.read_csv(FUNC / f"{stem}_desc-confounds_timeseries.tsv", sep="\t")[MOTION]
+    model.fit(FUNC / f"{stem}_space-T1w_desc-preproc_bold.nii.gz", events.drop(columns="picture"), confounds)
+    theirs = [
+        model.compute_contrast(name, output_type="effect_size").get_fdata().ravel() for name in events["trial_type"]
+    ]
+    assert np.abs(trials.betas[: len(events)] - theirs).max() < 1e-4
+    assert smoothing or np.corrcoef(trials.betas.ravel(), true.ravel())[0, 1] > 0.99
+
+
+def test_a_rapid_design_gets_a_window_and_compare_says_so(cli):
+    write_scans(runs=3, apart=3)
+    assert "by a window" in cli("betas", "bids", "--space", "T1w", "--test_rows", "run=3", "--out", "study")
+    flags = "--preset tiny --num_epochs 1 --seeds 1 --memories filter --arms encoding"
+    assert "betas themselves mix neighbouring trials" in cli("compare", "--data_path", "study", *flags.split())
+
+
+def test_memory_does_not_grow_with_the_runs(tmp_path, monkeypatch):
+    peaks = []
+    for runs in (1, 1, 6):
+        (folder := tmp_path / str(len(peaks))).mkdir()
+        monkeypatch.chdir(folder)
+        result = write_scans(runs, side=16).nbytes / 2
+        tracemalloc.start()
+        mm.betas("bids", "study", space="T1w")
+        peaks.append(tracemalloc.get_traced_memory()[1] - result)
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def edit_events(change):
+    path = "bids/sub-A1/func/sub-A1_task-view_run-2_events.tsv"
+    change(pd.read_csv(path, sep="\t")).to_csv(path, sep="\t", index=False)
+
+
+MISTAKES = {
+    "no RepetitionTime": lambda: [path.unlink() for path in FUNC.glob("*.json")],
+    "is 1500": lambda: [path.write_text('{"RepetitionTime": 1500}') for path in FUNC.glob("*.json")],
+    "past the scan's end": lambda: edit_events(lambda events: events.assign(onset=events["onset"] * 1000)),
+    "each with an onset": lambda: edit_events(lambda events: events.drop(columns="onset")),
+    "mask's grid": lambda: nib.Nifti1Image(np.ones((4, 4, 4)), AFFINE).to_filename("bids/mask.nii.gz"),
+    "mask's affine": lambda: nib.Nifti1Image(np.ones((5, 5, 5)), np.eye(4)).to_filename("bids/mask.nii.gz"),
+    "Found no mask": lambda: [path.unlink() for path in FUNC.glob("*mask*")],
+    "has no *_events.tsv": lambda: next(Path("bids/sub-A1/func").iterdir()).unlink(),
+    "Cannot read": lambda: [path.write_bytes(path.read_bytes()[:9000]) for path in FUNC.glob("*2_*bold.nii.gz")],
+}
+
+
+@pytest.mark.parametrize("cause", MISTAKES)
+def test_mistakes_are_named_and_nothing_is_left(cause, cli):
+    write_scans()
+    MISTAKES[cause]()
+    assert cause in cli("betas", "bids", "--space", "T1w", "--out", "study", status=2)
+    assert [path.name for path in Path().iterdir()] == ["bids"]
+
+
+def test_choices_of_scans_rows_and_confounds(cli):
+    write_scans()
+    assert "MNI152NLin2009cAsym, T1w" in cli("betas", "bids", "--out", "study", status=2)
+    whole = mm.betas("bids", "whole", space="T1w")
+    some = mm.betas("bids/derivatives/fmriprep", "some", space="T1w", rows="picture!=0.png")
+    assert np.array_equal(some.betas, whole[whole.table["stim_file"] != "0.png"].betas)
+    more = mm.betas("bids", "more", space="T1w", confounds=["trans_*", "rot_*", "framewise_displacement"])
+    assert 0 < np.abs(more.betas - whole.betas).max() < 0.2
+
+
+def test_haxby_becomes_a_row_for_each_block(real_data):
+    trials = mm.betas(real_data / "haxby", "study")
+    assert trials.betas.shape == (96, 530)
+    assert (pd.crosstab(trials.table["run"], trials.table["label"]).to_numpy() == np.ones((12, 8))).all()
+
+
+def test_bars_are_found_from_the_raw_scans(real_data, cli):
+    found = []
+    for name, rows in enumerate(["run=1 onset<215", "run=1 onset>215", "run=2 onset<199", "run=2 onset>199"]):
+        cli("betas", real_data / "bars_bids", "--out", name, "--test_rows", *rows.split())
+        cli("train", "--data_path", name, "--design", "encoding", "--preset", "tiny", "--model_name", name)
+        found += pd.read_csv(f"runs/{name}/trials.csv")["rank"].eq(1).tolist()
+    assert len(found) == 382
+    assert np.mean(found) >= 0.2
