@@ -29,6 +29,8 @@ website:
           - guides/nsd.ipynb
           - guides/slurm.ipynb
           - guides/own_study.ipynb
+          - guides/scanner.ipynb
+          - guides/public_data.ipynb
           - guides/identification.ipynb
           - guides/evaluation.ipynb
           - guides/memory.ipynb

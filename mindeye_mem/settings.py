@@ -65,7 +65,7 @@ class EventsConfig(Config):
     bids_task: str = option("", "The BIDS task, if there are several.")
     sessions: list[str] = option([], "The BIDS sessions to read, in their order in time. * matches anything.")
 
-# %% ../nbs/04_settings.ipynb #6db72ba8
+# %% ../nbs/04_settings.ipynb #3f7e4330
 class DataConfig(EventsConfig):
     "Where the trials are, and how they are split."
 
@@ -75,7 +75,9 @@ class DataConfig(EventsConfig):
         "", "The betas: a file, a folder, a pattern or a list. For NSD also: renorm, fp32 or 2023.", "data", True
     )
     betas_key: str = option("", "The variable that holds the betas, or several with commas; for bdpy, a region.")
-    betas_order: Files = place("", "Lists of the pictures in the betas' order (default: *label*.txt).", "data", True)
+    betas_order: Files = place(
+        "", "Lists of the pictures in the betas' order (default: *run-*label.txt).", "data", True
+    )
     voxel_order: Literal["auto", "numpy", "matlab"] = option(
         "auto", "In whose order a matrix lists the mask's voxels; auto goes by the kind of file."
     )

@@ -169,12 +169,12 @@ def test_a_matlab_matrix_of_bdpy_is_refused():
 
 
 def test_training_and_test_variables():
-    images = np.random.default_rng(0).random((6, 16))
-    savemat("d.mat", {"fmriTrn": BETAS[:4], "fmriTest": BETAS[4:], "stimTrn": images[:4], "stimTest": images[4:]})
+    images = np.random.default_rng(0).random((6, 9))
+    savemat("d.mat", {"fmriTrn": BETAS[:3], "fmriTest": BETAS[3:], "stimTrn": images[:3], "stimTest": images[3:]})
     trials = mm.read("d.mat", betas_key="fmriTrn,fmriTest", stimuli="d.mat", stimuli_key="stimTrn,stimTest")
     assert np.array_equal(trials.betas, BETAS)
-    assert trials.table["split"].tolist() == ["train"] * 4 + ["test"] * 2
-    assert np.allclose(trials.stimuli.picture(trials.images[5])[0], images[5].reshape(4, 4, order="F"))
+    assert trials.table["split"].tolist() == ["train"] * 3 + ["test"] * 3
+    assert np.allclose(trials.stimuli.picture(trials.images[5])[0], images[5].reshape(3, 3, order="F"))
 
 
 def test_averages_in_name_order_have_no_history():
@@ -201,7 +201,8 @@ def test_psychopy_log():
 
 def test_eprime(cli):
     without("events.tsv")
-    head = "STRING\tINTEGER\tSTRING\tSTRING\rEXPNAME\tSESSION\tVARIABLE\tVARIABLE\rExperimentName\tSession\tBlock\tPicture\r"
+    head = "STRING\tINTEGER\tSTRING\tSTRING\rEXPNAME\tSESSION\tVARIABLE\tVARIABLE\r"
+    head += "ExperimentName\tSession\tBlock\tPicture\r"
     put("s/events.txt", head + "".join(f"demo\t1\t{n // 3 + 1}\t{name}\r" for n, name in enumerate(NAMES)))
     assert "--columns run=Block" in cli("inspect", "--data_path", "s")
     assert is_right(mm.read("s", columns={"run": "Block"}))
@@ -281,6 +282,7 @@ DOUBTS = {
     "sorted as text": lambda: put("s/events.tsv", {"run": [1, 1, 10, 10, 2, 2], "stim_file": NAMES}),
     "look like dates": dated,
     "falls within a run": lambda: put("s/events.tsv", {"trial": [3, 1, 2, 4, 5, 6], "stim_file": NAMES}),
+    "--betas_order": lambda: put("s/labels.txt", "\n".join(NAMES[::-1])),
     "counts from 1": lambda: indexed(range(1, 7), np.random.default_rng(0).random((7, 4, 4))),
     "If they are features": lambda: indexed(range(6), np.random.default_rng(0).random((6, 1024))),
     "12-bit": lambda: Image.fromarray(np.full((8, 8), 4000, np.uint16)).save("s/stimuli/p0.png"),
@@ -295,6 +297,15 @@ def test_what_may_be_misread_gets_a_warning(doubt, cli):
     assert "Warning" not in cli("inspect", "--data_path", "s")
     DOUBTS[doubt]()
     assert any(doubt in line for line in cli("inspect", "--data_path", "s").split("\n") if line.startswith("Warning"))
+
+
+def test_betas_follow_the_list_of_their_pictures():
+    put("s/labels.txt", "\n".join(NAMES[::-1]))
+    assert is_right(mm.read("s"))
+    assert np.array_equal(mm.read("s", betas_order="labels.txt").betas, BETAS[::-1])
+    put("s/run-1_label.txt", "p2\np0\np1")
+    put("s/run-2_label.txt", "p3\np4\np5")
+    assert mm.read("s").betas[:, 0].tolist() == [1, 2, 0, 3, 4, 5]
 
 
 def test_dates_in_a_given_order():
@@ -330,8 +341,9 @@ def test_maps_go_back_as_they_came(simulated):
     assert np.array_equal(left.agg_data(), surfaces.r2()[:5])
     values = surfaces.sensitivity(mm.read(betas=cifti(betas), **rest), "map.dscalar.nii")
     assert np.array_equal(nib.load("map.dscalar.nii").get_fdata()[0], values)
-    surfaces.sensitivity(mm.read(betas="m.mat", mask=nifti(MASK), voxel_order="matlab", **rest), "map.nii.gz")
-    assert np.array_equal(nib.load("map.nii.gz").get_fdata().ravel("F")[MASK.ravel("F")], values)
+    matlab = mm.Encoding("tiny").fit(mm.read(betas="m.mat", mask=nifti(MASK), voxel_order="matlab", **rest))
+    r2 = nib.load(matlab.path / "r2-sub-01.nii.gz").get_fdata()
+    assert np.array_equal(r2.ravel("F")[MASK.ravel("F")], matlab.r2())
     with pytest.raises(mm.InputError, match="or .func.gii"):
         surfaces.sensitivity(trials, "other.nii.gz")
 

@@ -46,7 +46,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "blank": (lambda cell: _YES[cell.lower()], "1 or 0"),
 }
 
-# %% ../../nbs/datasets/03_events.ipynb #1eba7225
+# %% ../../nbs/datasets/03_events.ipynb #8bc72e57
 def _parse(role: str, texts: pd.Series) -> pd.Series:
     (parser, expected), values = _PARSERS[role], {}
     for place, text in texts.drop_duplicates().items():
@@ -64,7 +64,9 @@ def _kept(cells: pd.Series) -> pd.Series:
         return cells
     texts = cells.map(text_of)
     numbers = texts.map({text: number_of(text) for text in texts.unique()}).astype(float)
-    if not (numbers.notna() == (texts != "")).all() or numbers.abs().max() > 2**53:
+    commas = texts[texts.str.contains(",")]
+    grouped = 0 < len(commas) < numbers.count() and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+    if grouped or not (numbers.notna() == (texts != "")).all() or numbers.abs().max() > 2**53:
         return texts.where(texts != "")
     return numbers.astype(int) if (numbers % 1 == 0).all() else numbers
 

@@ -102,20 +102,22 @@ def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.
     sessions = pd.factorize(np.array([entities(name).get("ses", "") for name in names]))[0] + 1
     return events.assign(session=sessions.repeat(sizes), run=np.arange(1, len(sizes) + 1).repeat(sizes))
 
-# %% ../../nbs/datasets/09_pairing.ipynb #3470192a
-def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, required: bool) -> Array | None:
-    "For each event, its row among betas that are of the pictures `names`; None if those are not the events' pictures."
+# %% ../../nbs/datasets/09_pairing.ipynb #81059f31
+def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, binding: bool) -> Array:
+    "For each event, its row among betas that are of the pictures `names`. A list that is not `binding` only warns."
     shown, stored = ([name_parts(name)[-1] for name in own] for own in (events.get("stim_file", []), names))
-    if sorted(shown) == sorted(stored):
-        rows = np.empty(len(shown), int)
-        rows[np.argsort(shown, kind="stable")] = np.argsort(stored, kind="stable")
-        if shown != stored:
-            warn(f"The pictures in {source} are in another order than the events. The betas are taken to follow them.")
-        return rows
-    if required or (len(shown) == len(stored) and len(set(shown) & set(stored)) > len(set(shown)) / 2):
+    rows, alike = np.arange(len(events)), sorted(shown) == sorted(stored)
+    if binding and not alike:
         odd = listed(sorted(set(shown) ^ set(stored))) or "how often some occur"
-        raise InputError(f"{source} names {len(stored)} pictures, and the events {len(shown)}. They differ in {odd}.")
-    return None
+        raise InputError(
+            f"There are {len(stored)} pictures in {source}, and {len(shown)} in the events. They differ in {odd}."
+        )
+    if alike and shown != stored:
+        then = "The betas are taken to follow them." if binding else "If the betas follow them, give --betas_order."
+        warn(f"The pictures in {source} are in another order than the events. {then}")
+    if binding:
+        rows[np.argsort(shown, kind="stable")] = np.argsort(stored, kind="stable")
+    return rows
 
 # %% ../../nbs/datasets/09_pairing.ipynb #d2639c4f
 def _subject_in(cell: object) -> Subject:

@@ -23,10 +23,10 @@ from ..errors import InputError, listed, note, warn
 from ..files import Array
 from ..settings import EventsConfig
 
-# %% ../../nbs/datasets/08_pictures.ipynb #35116285
+# %% ../../nbs/datasets/08_pictures.ipynb #ba2e03fa
 def name_parts(name: str) -> tuple[str, ...]:
     "A picture's folders and its name, without case or suffix."
-    *folders, last = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    *folders, last = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").split("/")
     return *folders, Path(last).stem if Path(last).suffix in PICTURE_SUFFIXES else last
 
 

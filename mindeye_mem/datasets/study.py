@@ -158,19 +158,20 @@ def _picture_arrays(source: Any, config: DataConfig, events: Any) -> list[Array]
     counts = {events["stim_index"].max() + 1} if events is not None and "stim_index" in events else counts
     return [as_pictures(np.asarray(a), counts, str(getattr(source, "suffix", "")).lower() == ".mat") for a in arrays]
 
-# %% ../../nbs/datasets/10_study.ipynb #65668dc5
+# %% ../../nbs/datasets/10_study.ipynb #e2d5c01b
 def _in_event_order(betas: Betas, events: pd.DataFrame, parts: _Parts, config: DataConfig) -> Betas:
     "The betas in time order, if they come with the names of their pictures."
-    lists = parts.paths.get("betas_order", [])
-    if not lists and config.data_path:
-        homes = {parts.folder, *(name.parent for name, _ in betas.pieces if name.is_file())}
-        lists = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
-    names = [text_of(line) for file in lists for line in read_text(file).split("\n") if line.strip()]
-    source = listed((file.name for file in lists), 2)
-    if not lists and len(betas.labels.columns.intersection(["stimulus_name"])):
+    homes = {parts.folder, *(name.parent for name, _ in betas.pieces if name.is_file())} if config.data_path else ()
+    near = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
+    lists = parts.paths.get("betas_order") or in_time_order([f for f in near if f.match("*run-*label.txt")], config)
+    names = [text_of(line) for file in lists or near for line in read_text(file).split("\n") if line.strip()]
+    source, binding = listed((file.name for file in lists or near), 2), bool(lists)
+    if not lists and "stimulus_name" in betas.labels:
         names, source = betas.labels["stimulus_name"].map(text_of).tolist(), "the betas' file"
-    rows = beta_rows(events, names, source, bool(config.betas_order)) if names else None
-    return betas if rows is None or (np.diff(rows) > 0).all() else replace(betas, values=betas.values[rows])
+    if not names or not (config.betas_order or "stim_file" in events):
+        return betas
+    rows = beta_rows(events, names, source, binding)
+    return betas if (np.diff(rows) > 0).all() else replace(betas, values=betas.values[rows])
 
 # %% ../../nbs/datasets/10_study.ipynb #d305c28c
 def _by_name_order(count: int, folder: Path) -> pd.DataFrame:
