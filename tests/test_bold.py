@@ -94,6 +94,9 @@ MISTAKES = {
     "no RepetitionTime": lambda: [path.unlink() for path in FUNC.glob("*.json")],
     "is 1500": lambda: [path.write_text('{"RepetitionTime": 1500}') for path in FUNC.glob("*.json")],
     "past the scan's end": lambda: edit_events(lambda events: events.assign(onset=events["onset"] * 1000)),
+    "not milliseconds": lambda: edit_events(lambda events: events.assign(duration=2000)),
+    "hold 2 runs": lambda: edit_events(lambda events: events.assign(run=events.index // 10)),
+    "no table of confounds": lambda: next(FUNC.glob("*.tsv")).unlink(),
     "each with an onset": lambda: edit_events(lambda events: events.drop(columns="onset")),
     "mask's grid": lambda: nib.Nifti1Image(np.ones((4, 4, 4)), AFFINE).to_filename("bids/mask.nii.gz"),
     "mask's affine": lambda: nib.Nifti1Image(np.ones((5, 5, 5)), np.eye(4)).to_filename("bids/mask.nii.gz"),
@@ -119,6 +122,17 @@ def test_choices_of_scans_rows_and_confounds(cli):
     assert np.array_equal(some.betas, whole[whole.table["stim_file"] != "0.png"].betas)
     more = mm.betas("bids", "more", space="T1w", confounds=["trans_*", "rot_*", "framewise_displacement"])
     assert 0 < np.abs(more.betas - whole.betas).max() < 0.2
+
+
+def test_untidy_folders(cli):
+    write_scans(runs=3)
+    whole = mm.betas("bids", "whole", space="T1w")
+    edit_events(lambda events: events[::-1])
+    (FUNC.parents[1] / "sub-A").mkdir()
+    for scan in FUNC.glob("*run-3*T1w*bold.nii.gz"):
+        scan.rename("bids/sub-A1/func/sub-A1_task-view_run-3_bold.nii.gz")
+    assert "has nothing for" in cli("betas", "bids", "--subj", "A1", "--space", "T1w", "--out", "study")
+    assert np.array_equal(mm.read("study").betas, whole[whole.table["run"] < 3].betas)
 
 
 def test_haxby_becomes_a_row_for_each_block(real_data):

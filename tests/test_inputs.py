@@ -100,6 +100,13 @@ PIECES = {
     "AFNI": {"betas.nii.gz": nifti(volumes(BETAS)[:, :, :, None])},
     "CIFTI": {"betas.dscalar.nii": cifti(BETAS)},
     "regions": {"betas/LHPPA.npy": BETAS[:, :5], "betas/RHPPA.npy": BETAS[:, 5:]},
+    "regions by run": {
+        f"betas/V{region}_run{run}.npy": BETAS[3 * run - 3 : 3 * run, 6 * region - 6 : 6 * region]
+        for region in (1, 2)
+        for run in (1, 2)
+    },
+    "trials within runs": {f"betas/run-{n // 3 + 1}_trial-{n % 3}.npy": BETAS[n] for n in range(6)},
+    "subjects side by side": {"betas/sub-01_betas.npy": BETAS, "betas/sub-02_betas.npy": -BETAS},
     "GIFTI by run and hemisphere": {
         f"betas/run-{run}_hemi-{side}.func.gii": gifti(BETAS[rows, columns])
         for run, rows in ((1, slice(3)), (2, slice(3, 6)))
@@ -112,7 +119,7 @@ PIECES = {
 def test_betas_in_any_pieces(layout):
     without("betas.npy")
     for name, content in (
-        PIECES[layout] | {"mask.nii.gz": nifti(MASK)} if layout != "regions" else PIECES[layout]
+        PIECES[layout] | {"mask.nii.gz": nifti(MASK)} if "regions" not in layout else PIECES[layout]
     ).items():
         put(f"s/{name}", content)
     assert is_right(mm.read("s"))
@@ -134,6 +141,33 @@ def test_lists_and_patterns_of_files(cli):
     put("s/pre.npy", BETAS[:4])
     put("s/post.npy", BETAS[4:])
     assert "pre.npy has 4 trials" in cli("inspect", "--data_path", "s", "--betas", "pre.npy", "post.npy", status=2)
+
+
+def test_files_of_other_times_are_never_regions(cli):
+    without("events.tsv", "betas.npy")
+    for session, rows in {1: slice(3), 2: slice(3, 6)}.items():
+        put(f"s/betas/run1_sess{session}.npy", BETAS[rows])
+        put(f"s/sub-01/ses-{session}/sub-01_ses-{session}_run-1_events.tsv", {"stim_file": NAMES[rows], "session": 1})
+    assert is_right(mm.read("s"), [1] * 6)
+    assert np.array_equal(mm.read("s", sessions="2").betas, BETAS[3:])
+    put("s/events.tsv", {"session": [1, 1, 1, 2, 2, 2], "stim_file": NAMES})
+    assert "sessions 2, 1, but the events of 1, 2" in cli("inspect", "--data_path", "s", "--sessions", 2, 1, status=2)
+    put("s/events.tsv", {"stim_file": NAMES[:3]})
+    assert "6 trials of 12 voxels" in cli("inspect", "--data_path", "s", status=2)
+
+
+def test_columns_that_only_sound_like_ours():
+    others = {"subject": ["dog"] * 3 + ["cat"] * 3, "chunk": [1, 2] * 3}
+    put("s/events.tsv", {"stim_file": NAMES} | others)
+    put("s/run-1_label.txt", "V1\nV2")
+    assert is_right(mm.read("s"), [1] * 6)
+
+
+def test_a_data_frames_labels_are_no_voxels():
+    with h5py.File("s/frame.h5", "w") as file:
+        file["d/block0_values"] = np.column_stack([BETAS, np.ones(6)])
+        file["d/block0_items"] = np.array([*(f"v{n}" for n in range(12)), "run"], "S")
+    assert is_right(mm.read("s", betas="frame.h5"))
 
 
 def test_images_and_masks_in_memory():
@@ -344,6 +378,10 @@ def test_maps_go_back_as_they_came(simulated):
     matlab = mm.Encoding("tiny").fit(mm.read(betas="m.mat", mask=nifti(MASK), voxel_order="matlab", **rest))
     r2 = nib.load(matlab.path / "r2-sub-01.nii.gz").get_fdata()
     assert np.array_equal(r2.ravel("F")[MASK.ravel("F")], matlab.r2())
+    with pytest.raises(mm.InputError, match="--voxel_order matlab"):
+        matlab.predict(mm.read(betas=volumes(betas), mask=MASK))
+    again = mm.read(betas=volumes(betas), mask=MASK, voxel_order="matlab")
+    assert np.array_equal(again.betas[0], volumes(betas)[..., 0].ravel("F")[MASK.ravel("F")])
     with pytest.raises(mm.InputError, match="or .func.gii"):
         surfaces.sensitivity(trials, "other.nii.gz")
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/datasets/07_betas.ipynb #6fd359db
+# %% ../../nbs/datasets/07_betas.ipynb #b52ac982
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -18,7 +18,7 @@ import pandas as pd
 
 from ..data.arrays import check_size
 from ..data.trials import Grid
-from .bids import in_time_order
+from .bids import in_time_order, place_in_time
 from .formats import GLMSINGLE_KEYS, as_matrix, is_bdpy, read_array, read_bdpy
 from .images import IMAGE_SUFFIXES, is_image, open_image, read_image
 from ..errors import InputError, listed, note, progress, quiet, warn
@@ -52,7 +52,7 @@ def beta_files(paths: Sequence[Path]) -> list[Path]:
         raise InputError(f"Found no files of betas in {listed(paths)}.")
     return files
 
-# %% ../../nbs/datasets/07_betas.ipynb #8e6d274f
+# %% ../../nbs/datasets/07_betas.ipynb #69d82a9f
 _SIDE = re.compile(r"(?<![a-z0-9])(hemi-)?(lh|rh|left|right|l|r)(?![a-z0-9])", re.IGNORECASE)
 
 
@@ -60,7 +60,7 @@ def _by_time(files: Sequence[Path]) -> dict[Path, list[Path]]:
     groups: dict[Path, list[Path]] = {}
     for file in files:
         groups.setdefault(Path(_SIDE.sub("", str(file))), []).append(file)
-    return {own[0]: own for own in groups.values()}
+    return {min(own): sorted(own) for own in groups.values()}
 
 # %% ../../nbs/datasets/07_betas.ipynb #48ac2087
 @dataclass(frozen=True, eq=False)
@@ -125,12 +125,18 @@ def _masked(betas: Betas, grid: Grid | None) -> Betas:
     values = as_matrix(betas.values, {len(betas.values)}, grid)[0]
     return replace(betas, values=values, grid=replace(grid, surface=betas.grid.surface if betas.grid else None))
 
-# %% ../../nbs/datasets/07_betas.ipynb #9bc109f5
-def _are_regions(pieces: Sequence[Betas], counts: set[int]) -> bool:
-    lengths, widths = map(set, zip(*(piece.values.shape for piece in pieces)))
-    if len(pieces) == 1 or len(lengths) > 1 or sum(len(piece.values) for piece in pieces) in counts:
-        return False
-    return len(widths) > 1 or (lengths <= counts and not (pieces[0].grid and pieces[0].grid.affine is not None))
+# %% ../../nbs/datasets/07_betas.ipynb #12672601
+def _regions_joined(pieces: dict[Path, Betas], counts: set[int]) -> dict[Path, Betas]:
+    times: dict[tuple[str, str], list[Path]] = {}
+    for name in pieces:
+        times.setdefault(place_in_time(name), []).append(name)
+    own = list(pieces.values())
+    whole = any(piece.labels.size or (piece.grid and piece.grid.affine is not None) for piece in own)
+    as_regions = sum(len(pieces[names[0]].values) for names in times.values())
+    unlike = len({piece.values.shape[1] for piece in own}) > 1
+    if whole or sum(len(piece.values) for piece in own) in counts or not (unlike or as_regions in counts):
+        return pieces
+    return {names[0]: _side_by_side([pieces[name] for name in names], names) for names in times.values()}
 
 
 def check_listed(paths: Sequence[Path]) -> None:
@@ -141,7 +147,7 @@ def check_listed(paths: Sequence[Path]) -> None:
             "Put a pattern in quotes, so that the shell leaves it alone."
         )
 
-# %% ../../nbs/datasets/07_betas.ipynb #13f98a72
+# %% ../../nbs/datasets/07_betas.ipynb #f1c69933
 def read_betas(
     sources: Sequence[Any], config: DataConfig, counts: set[int], sizes: set[int], grid: Grid | None
 ) -> Betas:
@@ -161,12 +167,13 @@ def read_betas(
         pieces[name] = _side_by_side(parts, [Path(str(part[0])) for part in own if parts[1:]])
         if len(pieces) == 1 and len(groups) > 1:
             check_size("The betas", (len(groups), *pieces[name].values.shape), bytes_each=8)
-    names = list(pieces)
-    if _are_regions(list(pieces.values()), counts):
-        pieces = {names[0]: _side_by_side(list(pieces.values()), names)}
-    elif isinstance(sources[0], Path) and names[1:] and not keys[1:] and isinstance(config.betas, str):
-        pieces = {name: pieces[name] for name in in_time_order(names, config)}
+    pieces = pieces if keys[1:] else _regions_joined(pieces, counts)
+    if isinstance(sources[0], Path) and len(pieces) > 1 and not keys[1:] and isinstance(config.betas, str):
+        pieces = {name: pieces[name] for name in in_time_order(pieces, config, several=True)}
     betas = _masked(_stacked(list(pieces.values()), list(pieces)), grid)
+    if config.voxel_order == "matlab" and betas.grid and betas.grid.order == "C":  # to match a run that read a matrix
+        columns, grid = np.cumsum(betas.grid.mask).reshape(betas.grid.mask.shape) - 1, replace(betas.grid, order="F")
+        betas = replace(betas, values=betas.values[:, columns[grid.cells]], grid=grid)
     if betas.grid and betas.grid.order == "F" and config.voxel_order == "auto":
         warn("Maps assume MATLAB's order of the mask's voxels, as in volume(mask). Say which it is with --voxel_order.")
     return betas

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_betas', 'betas']
 
-# %% ../../nbs/datasets/19_bold.ipynb #a6022e31
+# %% ../../nbs/datasets/19_bold.ipynb #c847f87a
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +19,11 @@ import pandas as pd
 from ..data.arrays import blocks, check_size
 from ..data.trials import Grid, Trials
 from .bids import chosen_subjects, joined_cells, subject_folders
+from .columns import find_columns, number_of
 from .events import blank_rows, clean_events
 from .glm import MOST_INFLATION, RunDesign, inflation, mixing, run_design, weights, windows
 from .images import check_grid, map_images, open_image, read_mask
+from .pairing import own_rows
 from .pictures import PictureFolder, with_picture_column
 from .read import read
 from .scans import Scan, bids_scans, lone_scans, read_confounds
@@ -31,13 +33,28 @@ from ..files import Array, PathLike, user_path, write_json
 from ..presets import anchored
 from ..settings import BetasConfig, Subject, subject_text
 
-# %% ../../nbs/datasets/19_bold.ipynb #e54b646b
-def _events(scans: Sequence[Scan], config: BetasConfig, folder: PictureFolder) -> pd.DataFrame:
+# %% ../../nbs/datasets/19_bold.ipynb #9fdc6669
+def _by_onset(cells: pd.DataFrame, scan: Scan, alone: bool, config: BetasConfig) -> pd.DataFrame:
+    "One scan's events in time order, which BIDS does not require of them."
+    found = find_columns(cells, config.columns)
+    if "onset" in found:
+        cells = cells.sort_values(found["onset"], key=lambda onsets: onsets.map(number_of), kind="stable")
+    runs = cells[[found[role] for role in ("session", "run") if role in found]].replace("", None).dropna()
+    if (count := len(runs.drop_duplicates())) > 1 and (not alone or (runs != runs.shift()).any(axis=1).sum() > count):
+        raise InputError(
+            f"The events for {scan.path.name} hold {count} runs. Give each run its own scan and events, as BIDS does; "
+            "or for a lone scan, count the onsets from its start."
+        )
+    return cells
+
+
+def _events(scans: Sequence[Scan], subject: Subject, config: BetasConfig, folder: PictureFolder) -> pd.DataFrame:
     "The rows to model. `scan_number` counts into `scans`, and `chosen` marks the trials."
     parts = []
     for number, scan in enumerate(scans):
         if isinstance(scan.events, Path):
             cells = joined_cells([(scan.path, scan.events)], config, first=number + 1)
+            cells = _by_onset(own_rows(cells, subject, config.columns), scan, len(scans) == 1, config)
             cells.index = [f"{place} (for {scan.path.name})" for place in cells.index]
         else:
             cells = scan.events.set_axis([f"Block {n + 1} of run {number + 1}" for n in range(len(scan.events))])
@@ -53,7 +70,7 @@ def _events(scans: Sequence[Scan], config: BetasConfig, folder: PictureFolder) -
         raise InputError(f"The durations are {listed(events['duration'].unique())}. Expected seconds, or n/a.")
     return events
 
-# %% ../../nbs/datasets/19_bold.ipynb #3c4cc1dc
+# %% ../../nbs/datasets/19_bold.ipynb #30d9826a
 def _design(scan: Scan, events: pd.DataFrame, config: BetasConfig) -> RunDesign:
     end = len(scan.times) * (tr := scan.times[1] - scan.times[0])
     if (late := events["onset"] >= end).any():
@@ -61,6 +78,8 @@ def _design(scan: Scan, events: pd.DataFrame, config: BetasConfig) -> RunDesign:
             f"{late.idxmax()}: the onset {events['onset'][late].iloc[0]:g} s is past the scan's end, at {end:g} s "
             f"({len(scan.times)} volumes of {tr:g} s). Check the TR, and that onsets are in seconds."
         )
+    if (usual := events["duration"].median()) > min(end, max(30, 5 * events["onset"].diff().median())):
+        raise InputError(f"The events for {scan.path.name} last {usual:g} s each. Expected seconds, not milliseconds.")
     confounds = read_confounds(scan, config.confounds)
     timing = events["onset"].to_numpy(), events["duration"].fillna(0).to_numpy()
     return run_design(scan.times, *timing, config.high_pass, confounds.to_numpy() if confounds.size else None)
@@ -121,7 +140,7 @@ def _method(designs: Sequence[RunDesign], config: BetasConfig) -> dict[str, Any]
         "settings": settings,
     }
 
-# %% ../../nbs/datasets/19_bold.ipynb #8916174d
+# %% ../../nbs/datasets/19_bold.ipynb #bf7521d9
 class _Plan:
     "All that is known of one subject before any volume is read."
 
@@ -129,7 +148,7 @@ class _Plan:
         bids = root.is_dir() and (subject_folders(root) or config.derivatives)
         scans = bids_scans(root, subject, config) if bids else lone_scans(root, config)
         self.grid = _mask(root if root.is_dir() else root.parent, subject, scans, config)
-        events = _events(scans, config, pictures)
+        events = _events(scans, subject, config, pictures)
         self.scans = [scans[number] for number in events["scan_number"].unique()]
         runs = [own for _, own in events.groupby("scan_number")]
         self.designs = [_design(scan, own, config) for scan, own in zip(self.scans, runs)]

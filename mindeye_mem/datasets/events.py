@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['clean_events', 'blank_rows']
 
-# %% ../../nbs/datasets/03_events.ipynb #5e55d863
+# %% ../../nbs/datasets/03_events.ipynb #926ab6e2
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .columns import find_columns, meeting, named_like, number_of, text_of
+from .columns import find_columns, meeting, named_like, number_of, role_of, text_of
 from ..errors import InputError, listed, note, warn
 from ..files import Array
 from ..settings import ROLES, EventsConfig
@@ -125,13 +126,11 @@ def _role_cells(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     texts.loc[~texts["chosen"], texts.columns.intersection(["stim_index", "stim_number", "split"])] = ""
     return texts
 
-# %% ../../nbs/datasets/03_events.ipynb #f8dbb708
+# %% ../../nbs/datasets/03_events.ipynb #248f6cd4
 _OURS = {*ROLES, "chosen", "trial", "image"} - {"duration"}
 
 
-def clean_events(cells: pd.DataFrame, config: EventsConfig | None = None) -> pd.DataFrame:
-    "A table's columns, parsed and checked. Those with a role go by its name."
-    config = config or EventsConfig()
+def _cleaned(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     texts, found = _role_cells(cells, config), find_columns(cells, config.columns)
     parsed = {role: _parse(role, texts[role].rename(found.get(role, role))) for role in texts if role in _PARSERS}
     table = pd.DataFrame(parsed, texts.index).rename(columns={"stim_number": "stim_index"})
@@ -147,7 +146,25 @@ def clean_events(cells: pd.DataFrame, config: EventsConfig | None = None) -> pd.
     _point_out(table, others)
     table = table.join(others.rename(columns=lambda name: f"{name}_given" if name in {*_OURS, *table} else name))
     table.attrs = cells.attrs | ({"other columns": listed(others, 20)} if others.size else {})
+    if "session" in texts:
+        table.attrs["sessions"] = ", ".join(str(_label(name)) for name in texts["session"].unique() if name)
     return table
+
+# %% ../../nbs/datasets/03_events.ipynb #1ec93172
+def clean_events(cells: pd.DataFrame, config: EventsConfig | None = None) -> pd.DataFrame:
+    "A table's columns, parsed and checked. Those with a role go by its name."
+    config = config or EventsConfig()
+    try:
+        return _cleaned(cells, config)
+    except InputError as error:
+        named = {pair.partition("=")[0] for pair in config.columns}
+        for role, name in find_columns(cells, config.columns).items():
+            if role in {"run", "session"} - named and not role_of(name, usual=False):
+                with suppress(InputError):
+                    table = _cleaned(cells, config.changed(columns=[*config.columns, f"{role}="]))
+                    warn(f"{name!r} is not read as the {role}. {error}")
+                    return table
+        raise
 
 
 def blank_rows(events: pd.DataFrame) -> Array:

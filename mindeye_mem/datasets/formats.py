@@ -53,7 +53,7 @@ def _npz(path: Path) -> _Contents:
         shapes = {name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()}
     return shapes, lambda key: np.load(path)[key]
 
-# %% ../../nbs/datasets/05_formats.ipynb #339d19d4
+# %% ../../nbs/datasets/05_formats.ipynb #27515b00
 def _hdf5(path: Path) -> _Contents:
     order, shapes = -1 if path.suffix.lower() == ".mat" else 1, {}
 
@@ -70,8 +70,14 @@ def _hdf5(path: Path) -> _Contents:
     return shapes, load
 
 
+def _labelled(names: Any) -> list[int]:
+    "The few columns whose names have no number, as `run` among `v1`, `v2` and so on."
+    named = [] if names is None or names.dtype.kind != "S" else [not re.search(rb"\d", name) for name in names[()]]
+    return np.flatnonzero(named).tolist() if sum(named) < len(named) / 2 else []
+
+
 def _frame(path: Path, key: str) -> _Contents:
-    "The data frames that pandas wrote in its fixed format, without their columns of ids."
+    "The data frames that pandas wrote in its fixed format, without their columns of ids and labels."
     with open_hdf5(path) as file:
         frames = {name: group for name, group in file.items() if f"{name}/block0_values" in file}
         blocks = {name: [b for b in group if re.fullmatch(r"block\d+_values", b)] for name, group in frames.items()}
@@ -79,10 +85,15 @@ def _frame(path: Path, key: str) -> _Contents:
         for name, own in real.items():
             if name == (key or name) and len(own) > 1:
                 raise InputError(f"{path}: {name} has columns of several types. Save its betas alone, with one type.")
+        labels = {name: _labelled(frames[name].get(own[0].replace("values", "items"))) for name, own in real.items()}
     shapes, load = _hdf5(path)
     homes = {name: f"{name}/{own[0]}" for name, own in real.items()}
     others = {name: shape for name, shape in shapes.items() if name == key or name.split("/")[0] not in homes}
-    return others | {name: shapes[home] for name, home in homes.items()}, lambda name: load(homes.get(name, name))
+
+    def values(name: str) -> Any:
+        return np.delete(load(homes[name]), labels[name], 1) if labels.get(name) else load(homes.get(name, name))
+
+    return others | {name: shapes[home] for name, home in homes.items()}, values
 
 
 def _matlab(path: Path) -> _Contents:
@@ -164,7 +175,7 @@ def read_bdpy(path: Path, key: str = "") -> tuple[Array, pd.DataFrame]:
     table = pd.DataFrame(labels, [f"{path.name}, trial {row}" for row in range(len(values))])
     return values[:, voxels], table.assign(**{name: table[name].map(names[name]) for name in names if name in table})
 
-# %% ../../nbs/datasets/05_formats.ipynb #d79e9edf
+# %% ../../nbs/datasets/05_formats.ipynb #03c4adff
 def as_matrix(
     array: Array, counts: set[int], grid: Grid | None, trials_last: bool = False
 ) -> tuple[Array, Grid | None]:
@@ -188,7 +199,8 @@ def as_matrix(
         array = array[:, grid.mask]
     array = np.ascontiguousarray(array, np.float32)
     if grid and grid.mask.sum() != array.shape[1]:
-        raise InputError(f"The mask has {grid.mask.sum()} voxels, but the betas have {array.shape[1]}.")
+        advice = " Give one mask for all their columns, with both hemispheres." * (grid.mask.ndim == 1)
+        raise InputError(f"The mask has {grid.mask.sum()} voxels, but the betas have {array.shape[1]}.{advice}")
     return array, grid
 
 # %% ../../nbs/datasets/05_formats.ipynb #0ae9f16a

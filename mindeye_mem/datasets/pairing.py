@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['allowed_counts', 'rows_with_betas', 'with_pieces', 'beta_rows', 'own_rows', 'check_subject']
 
-# %% ../../nbs/datasets/09_pairing.ipynb #a67a7612
+# %% ../../nbs/datasets/09_pairing.ipynb #5c898f32
 import re
 import shlex
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from .betas import Betas
-from .bids import entities
+from .bids import place_in_time
 from .columns import find_columns, text_of
 from .events import blank_rows
 from .pictures import name_parts
@@ -75,22 +75,34 @@ def rows_with_betas(events: pd.DataFrame, betas: Betas) -> pd.DataFrame:
         )
     return own
 
-# %% ../../nbs/datasets/09_pairing.ipynb #ee77b6b7
-def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.DataFrame:
-    "The events, checked against the betas' pieces and completed from them. `by_key` says that those are variables."
-    names, sizes = [name for name, _ in betas.pieces], [size for _, size in betas.pieces]
-    if len(sizes) < 2 or max(sizes) == 1:
-        return events
+# %% ../../nbs/datasets/09_pairing.ipynb #bab3b6f1
+def _check_pieces(events: pd.DataFrame, names: Sequence[Path], sizes: Sequence[int]) -> None:
     for keys in (["session", "run"], ["session"]):
         if keys[-1] in events and len(own := _sizes(events, *keys)) == len(sizes) and own != sizes:
             name, size, rows = next(row for row in zip(names, sizes, own) if row[1] != row[2])
             raise InputError(f"{name.name} has {size} trials, but its {keys[-1]} has {rows} in the events.")
-    numbered = pd.Series([entities(name).get("run", "") for name in names]).repeat(sizes).to_numpy()
-    if "run" in events and all(map(str.isdecimal, numbered)) and np.ptp(numbered.astype(int) - events["run"]):
-        warn(
-            f"The betas' files are of runs {listed(pd.unique(numbered))}, "
-            f"but the events of {listed(events['run'].unique())}."
-        )
+    sessions, runs = np.array([place_in_time(name) for name in names]).repeat(sizes, 0).T
+    theirs, ours = list(dict.fromkeys(map(str.lower, sessions))), events.attrs.get("sessions", "").split(", ")
+    counted = all(map(str.isdecimal, theirs + ours)) and len({int(a) - int(b) for a, b in zip(theirs, ours)}) == 1
+    if len(ours) > 1 and theirs != ours and set(theirs) & set(ours) and not (counted and len(ours) == len(theirs)):
+        raise InputError(f"The betas' files are of the sessions {listed(theirs)}, but the events of {listed(ours)}.")
+    if "run" in events and all(map(str.isdecimal, runs)):
+        steps = (runs.astype(int) - events["run"]).groupby(sessions).nunique()
+        if steps.max() > 1:
+            warn(
+                f"The betas' files are of runs {listed(pd.unique(runs))}, "
+                f"but the events of {listed(events['run'].unique())}."
+            )
+
+# %% ../../nbs/datasets/09_pairing.ipynb #ed7d5e1a
+def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.DataFrame:
+    "The events, checked against the betas' pieces and completed from them. `by_key` says that those are variables."
+    names, sizes = [name for name, _ in betas.pieces], [size for _, size in betas.pieces]
+    if len(sizes) < 2:
+        return events
+    _check_pieces(events, names, sizes)
+    if max(sizes) == 1:
+        return events
     if by_key and "split" not in events and any(tests := [bool(re.search("(?i)te?st", name.name)) for name in names]):
         parts = [
             "test" if test else "valid" if "val" in name.name.lower() else "train" for name, test in zip(names, tests)
@@ -99,13 +111,17 @@ def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.
         return events.assign(split=np.repeat(parts, sizes))
     if by_key or {"run", "session"} & set(events):
         return events
-    sessions = pd.factorize(np.array([entities(name).get("ses", "") for name in names]))[0] + 1
+    sessions = pd.factorize(np.array([place_in_time(name)[0] for name in names]))[0] + 1
     return events.assign(session=sessions.repeat(sizes), run=np.arange(1, len(sizes) + 1).repeat(sizes))
 
-# %% ../../nbs/datasets/09_pairing.ipynb #81059f31
+# %% ../../nbs/datasets/09_pairing.ipynb #ad6b5212
 def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, binding: bool) -> Array:
     "For each event, its row among betas that are of the pictures `names`. A list that is not `binding` only warns."
-    shown, stored = ([name_parts(name)[-1] for name in own] for own in (events.get("stim_file", []), names))
+    parts = [[name_parts(name) for name in own] for own in (events.get("stim_file", []), names)]
+    depth = min(len(own) for own in parts[0] + parts[1])
+    shown, stored = (["/".join(own[-1:] if own == ("",) else own[-depth:]) for own in side] for side in parts)
+    if sorted(shown) != sorted(stored):  # the folders may be named otherwise
+        shown, stored = ([own[-1] for own in side] for side in parts)
     rows, alike = np.arange(len(events)), sorted(shown) == sorted(stored)
     if binding and not alike:
         odd = listed(sorted(set(shown) ^ set(stored))) or "how often some occur"
@@ -119,7 +135,7 @@ def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, binding: 
         rows[np.argsort(shown, kind="stable")] = np.argsort(stored, kind="stable")
     return rows
 
-# %% ../../nbs/datasets/09_pairing.ipynb #d2639c4f
+# %% ../../nbs/datasets/09_pairing.ipynb #268eed12
 def _subject_in(cell: object) -> Subject:
     text = re.sub(r"(?i)^sub(ject|j)?[-_ ]?|\.0$|[^\w+-]", "", text_of(cell))
     return subject_label(text) if text else ""
@@ -136,6 +152,9 @@ def own_rows(cells: pd.DataFrame, subject: Subject, columns: Sequence[str] = ())
     if len(found) == 1 and found[0] != subject:
         warn(f"These data are read as subject {subject}, but the events' {name!r} is {found[0]}. Check --subj.")
     if len(found) < 2:
+        return cells
+    if subject not in list(found) and not any(re.search(r"\d", str(other)) for other in found):
+        warn(f"The events' {name!r} holds {listed(found)}. If those are people, choose one with --subj.")
         return cells
     if subject not in list(found):
         raise InputError(

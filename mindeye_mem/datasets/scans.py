@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scan', 'bids_scans', 'lone_scans', 'read_confounds']
 
-# %% ../../nbs/datasets/18_scans.ipynb #8d0e2c52
+# %% ../../nbs/datasets/18_scans.ipynb #8c9a9e33
 import re
 import warnings
 from collections.abc import Sequence
@@ -17,7 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .bids import entities, events_for, in_time_order, no_subject, subject_folders
+from mindeye_mem.datasets.bids import (
+    chosen_files,
+    entities,
+    events_for,
+    in_time_order,
+    no_subject,
+    place_in_time,
+    subject_folders,
+)
 from .columns import number_of
 from .images import open_image
 from ..errors import InputError, listed, note, reading, warn
@@ -59,7 +67,7 @@ def _times(path: Path, about: dict[str, Any], config: BetasConfig) -> Array:
         warn(f"{path.name} has a TR of {in_header:g} s in its header, but {tr:g} s in its sidecar, which is used.")
     return np.asarray(about.get("StartTime", 0) + tr * np.arange(_volumes(path)), float)
 
-# %% ../../nbs/datasets/18_scans.ipynb #c17d34c1
+# %% ../../nbs/datasets/18_scans.ipynb #169474c1
 def _trees(root: Path, config: BetasConfig) -> tuple[Path, Path]:
     "The folder with the scans to use, and the one with the raw data."
     if root.parent.name == "derivatives":
@@ -78,9 +86,9 @@ def _sidecars(tree: Path, subject: Subject) -> dict[Path, dict[str, Any]]:
 
     if not (folder := subject_folders(tree).get(subject)):
         raise no_subject(tree, subject)
-    others = [path.name for path in tree.iterdir() if path.is_dir() and path != folder]
+    others = re.compile(rf"^/(?!{re.escape(folder.name)}(/|$))(sub-|[^/]+/)|/\.")
     with reading(tree, "Check it with the BIDS validator."), warnings.catch_warnings(action="ignore"):
-        indexer = BIDSLayoutIndexer(validate=False, ignore=[*others, re.compile(r"/\.")])
+        indexer = BIDSLayoutIndexer(validate=False, ignore=[others])
         layout = BIDSLayout(tree, validate=False, config=["bids", "derivatives"], indexer=indexer)
         files = layout.get(suffix="bold", extension=[".nii", ".nii.gz"])
         return {Path(file.path): file.get_metadata() for file in files}
@@ -88,6 +96,8 @@ def _sidecars(tree: Path, subject: Subject) -> dict[Path, dict[str, Any]]:
 
 def _of_space(files: Sequence[Path], space: str) -> list[Path]:
     files = [file for file in files if entities(file).get("desc") == "preproc"] or files
+    files = [file for file in files if "echo" not in entities(file)] or files  # fMRIPrep combines the echoes
+    files = [file for file in files if entities(file).get("part", "mag") == "mag"]
     spaces = {file: re.sub(r"^$", "native", entities(file).get("space", "")) for file in files}
     spaces |= {file: f"{spaces[file]}_res-{res}" for file in files if (res := entities(file).get("res"))}
     chosen = [file for file, own in spaces.items() if space in ("", own, own.partition("_")[0])]
@@ -95,7 +105,7 @@ def _of_space(files: Sequence[Path], space: str) -> list[Path]:
         raise InputError(f"The scans are in the spaces {listed(sorted(set(spaces.values())))}. Choose with --space.")
     return chosen
 
-# %% ../../nbs/datasets/18_scans.ipynb #fe9c6342
+# %% ../../nbs/datasets/18_scans.ipynb #bcaa24fe
 def bids_scans(root: Path, subject: Subject, config: BetasConfig) -> list[Scan]:
     "A subject's runs of the chosen task, in time order."
     tree, raw = _trees(root, config)
@@ -116,6 +126,15 @@ def bids_scans(root: Path, subject: Subject, config: BetasConfig) -> list[Scan]:
         mask = file.with_name(re.sub(r"(_desc-[^_]+)?_bold\..*", "_desc-brain_mask.nii.gz", file.name))
         times = _times(file, sidecars[file], config)
         scans.append(Scan(file, range(len(times)), times, events, confounds, mask if mask.exists() else None))
+    taken = [file for file in raw.glob(f"{scans[0].path.name.split('_')[0]}/**/*_bold.nii*") if tree != raw]
+    taken = chosen_files([f for f in taken if entities(f).get("task") == entities(scans[0].path).get("task")], config)
+    if lost := [file.name for file in taken if place_in_time(file) not in [place_in_time(s.path) for s in scans]]:
+        warn(f"{tree} has nothing for {listed(lost)}, which is left out.")
+    if config.confounds != [] and len({scan.confounds is None for scan in scans}) > 1:
+        name = next(scan.path.name for scan in scans if not scan.confounds)
+        raise InputError(
+            f"{name} has no table of confounds, though other runs do. Add it, or give --confounds no name."
+        )
     if tree == raw and not any("desc" in entities(scan.path) for scan in scans):
         note("These scans are not fMRIPrep's. They are taken to be aligned already; nothing here corrects motion.")
     return scans

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/datasets/10_study.ipynb #71a77b51
+# %% ../../nbs/datasets/10_study.ipynb #043cb577
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,16 @@ import pandas as pd
 from ..data.stimuli import Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, make_trials
 from .betas import ARRAY_SUFFIXES, Betas, beta_files, check_listed, read_betas
-from .bids import entities, event_cells, has_events, in_time_order, no_subject, subject_folders
+from mindeye_mem.datasets.bids import (
+    chosen_files,
+    entities,
+    event_cells,
+    has_events,
+    in_time_order,
+    no_subject,
+    place_in_time,
+    subject_folders,
+)
 from .columns import text_of
 from .events import blank_rows, clean_events
 from .formats import as_pictures, read_array
@@ -30,7 +40,7 @@ from mindeye_mem.datasets.pairing import (
     rows_with_betas,
     with_pieces,
 )
-from .pictures import PictureFolder, from_array, from_files, with_picture_column
+from .pictures import PictureFolder, from_array, from_files, name_parts, with_picture_column
 from ..errors import InputError, listed, warn
 from ..files import Array, cache_folder, matching, natural, read_json, read_text
 from ..settings import DataConfig, Subject
@@ -107,16 +117,16 @@ def _find_parts(config: DataConfig, subject: Subject, given: Mapping[str, Any]) 
         )
     return parts
 
-# %% ../../nbs/datasets/10_study.ipynb #fca354a4
+# %% ../../nbs/datasets/10_study.ipynb #dbbf5395
 def _check_used(config: DataConfig, parts: _Parts, files: Sequence[Path], betas: Betas, has_table: bool) -> None:
     paths = [file for path in parts.paths.get("events", []) for file in (path, *path.rglob("*_events.tsv"))]
-    named = {key for path in [*files, *paths] for key in entities(path)}
-    masked = betas.grid and betas.grid.mask.ndim == 3 and (betas.grid.order == "F" or config.voxel_order != "matlab")
+    named = {key for path in [*files, *paths] for key in [*entities(path), "ses" * bool(place_in_time(path)[0])]}
+    masked = betas.grid and betas.grid.mask.ndim == 3
     needs = {
         "a table of events": ["columns", "rows", "test_rows"] * (not has_table),
         "files with a ses- entity": ["sessions"] * ("ses" not in named),
         "files with a task- entity": ["bids_task"] * ("task" not in named),
-        "a matrix with the mask of a volume": ["voxel_order"] * (not masked),
+        "the mask of a volume": ["voxel_order"] * (not masked),
     }
     for need, names in needs.items():
         if asked := [f"--{name}" for name in names if name in config.departures()]:
@@ -158,14 +168,19 @@ def _picture_arrays(source: Any, config: DataConfig, events: Any) -> list[Array]
     counts = {events["stim_index"].max() + 1} if events is not None and "stim_index" in events else counts
     return [as_pictures(np.asarray(a), counts, str(getattr(source, "suffix", "")).lower() == ".mat") for a in arrays]
 
-# %% ../../nbs/datasets/10_study.ipynb #e2d5c01b
+# %% ../../nbs/datasets/10_study.ipynb #4602e26c
 def _in_event_order(betas: Betas, events: pd.DataFrame, parts: _Parts, config: DataConfig) -> Betas:
     "The betas in time order, if they come with the names of their pictures."
     homes = {parts.folder, *(name.parent for name, _ in betas.pieces if name.is_file())} if config.data_path else ()
     near = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
     lists = parts.paths.get("betas_order") or in_time_order([f for f in near if f.match("*run-*label.txt")], config)
     names = [text_of(line) for file in lists or near for line in read_text(file).split("\n") if line.strip()]
-    source, binding = listed((file.name for file in lists or near), 2), bool(lists)
+    shown = {name_parts(name)[-1] for name in events.get("stim_file", [])}
+    alike = len(shown & {name_parts(name)[-1] for name in names}) > len(shown) / 2
+    source, binding = listed((file.name for file in lists or near), 2), bool(lists and (alike or config.betas_order))
+    if not names and len(betas.pieces) == len(events):  # a file for each trial may be named after its picture
+        stems = [re.sub(r"^betas?[-_]", "", name.name.split(".")[0]) for name, _ in betas.pieces]
+        names, source = stems, "the names of the betas' files"
     if not lists and "stimulus_name" in betas.labels:
         names, source = betas.labels["stimulus_name"].map(text_of).tolist(), "the betas' file"
     if not names or not (config.betas_order or "stim_file" in events):
@@ -196,9 +211,13 @@ def _pictures(
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/datasets/10_study.ipynb #c75cd39f
+# %% ../../nbs/datasets/10_study.ipynb #341a5859
 def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> tuple[pd.DataFrame, Betas, list[Array]]:
     files = beta_files(parts.paths["betas"]) if "betas" in parts.paths else []
+    own = [file for file in files if entities(file).get("sub") == str(parts.subject)]
+    files = chosen_files(own or files, config) if len(files) > 1 or config.bids_task else files
+    tables = [file for path in parts.paths.get("events", []) for file in (path, *path.rglob("*_events.tsv"))]
+    check_subject(parts.subject, [*files, *tables])
     events = _events(parts, config, files, folder)
     arrays = _picture_arrays(parts.one("stimuli"), config, events)
     lengths = set(map(len, arrays))
@@ -222,7 +241,7 @@ def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> 
     events = with_pieces(rows_with_betas(events, betas), betas, "," in config.betas_key)
     return events, _in_event_order(betas, events, parts, config), arrays
 
-# %% ../../nbs/datasets/10_study.ipynb #320db9d3
+# %% ../../nbs/datasets/10_study.ipynb #46f762c5
 def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas`, `stimuli` and `mask` in memory, and `events` as a DataFrame."
     if "betas" in given:
@@ -233,8 +252,6 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
     in_files = source is None or (isinstance(source, Path) and source.is_dir())
     folder = PictureFolder(source or parts.root / "stimuli") if in_files else None
     events, betas, arrays = _paired(parts, config, folder)
-    tables = [file for path in parts.paths.get("events", []) for file in (path, *path.rglob("*_events.tsv"))]
-    check_subject(subject, [*(name for name, _ in betas.pieces), *tables])
     stimuli, images = _pictures(events, arrays, folder, config, need_pictures and source is not None)
     columns = {str(name): values.to_numpy() for name, values in events.items() if name not in ("subject", "chosen")}
     if "subject" in events and events["subject"].nunique() > 1:

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['read_cells']
 
-# %% ../../nbs/datasets/02_tables.ipynb #e46ab58b
+# %% ../../nbs/datasets/02_tables.ipynb #8640a42f
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -51,7 +52,10 @@ def _table(header: list[str], lines: Iterable[tuple[str, list[str]]], named: Col
             raise InputError(f"{place} is past the limit of {MAX_TRIALS:,} rows.")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=object)
 
-# %% ../../nbs/datasets/02_tables.ipynb #45fb5bf7
+# %% ../../nbs/datasets/02_tables.ipynb #8106d196
+_HEADING = r"(?i)\W?(\w+_)?(stim(ulus|uli)?|ima?ge?|pic(ture)?|photo|file|condition)[ _]?(file)?(name|path|id)?s?\W?"
+
+
 def _text_cells(path: Path, named: Collection[str]) -> pd.DataFrame:
     lines = read_text(path).split("\n")
     if lines[0].strip() == "*** Header Start ***":
@@ -63,7 +67,8 @@ def _text_cells(path: Path, named: Collection[str]) -> pd.DataFrame:
         for mark in marks
     }
     start, mark = max(scores, key=scores.__getitem__)
-    if not (count := scores[start, mark][0]) or (count == 1 and any(lines[:start]) and mark not in lines[start]):
+    a_name = mark not in lines[start] and (any(lines[:start]) or not re.fullmatch(_HEADING, lines[start].strip()))
+    if not (count := scores[start, mark][0]) or (count == 1 and a_name):
         if not any(lines) or set(marks) & set("".join(lines[:100])):
             raise _no_header(path, lines[0])
         lines, start = ["stim_file", *lines], -1

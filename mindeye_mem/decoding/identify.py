@@ -8,7 +8,6 @@ __all__ = ['Gallery', 'open_gallery', 'ranking', 'check_ranking', 'identify']
 # %% ../../nbs/decoding/08_identify.ipynb #9518192c
 from collections import Counter
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd

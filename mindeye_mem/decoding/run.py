@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_network', 'data_for', 'scale_doubt', 'RunData', 'Decoded', 'DecoderRun']
 
-# %% ../../nbs/decoding/07_run.ipynb #55e0990f
+# %% ../../nbs/decoding/07_run.ipynb #d6bbba65
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
@@ -26,7 +26,7 @@ from ..data.trials import Grid, Recording, Trials, check_trials
 from ..data.windows import Window, Windows, load_scaler
 from ..datasets.nsd import BETAS_FILES
 from ..datasets.read import read_as
-from ..datasets.record import file_names
+from ..datasets.record import file_names, stored_grid
 from .closed import read_forms, standardised_subjects
 from .networks import Design
 from ..devices import default_device
@@ -75,7 +75,7 @@ def scale_doubt(scaled: Array) -> list[str]:
         f"from its mean and varies by {spread:.3g}, where 1 is expected. Process them as those were."
     ]
 
-# %% ../../nbs/decoding/07_run.ipynb #f1db26b3
+# %% ../../nbs/decoding/07_run.ipynb #b55c9cdb
 class RunData:
     "What a decoder's run knows of its data. `settings` may say where its frozen networks and cache are now."
 
@@ -93,6 +93,11 @@ class RunData:
             self.scaler.check(subject, trials.recording.voxels[subject])
         for subject, grid in trials.recording.grids.items():
             self.check_mask(subject, grid)
+            if (own := stored_grid(self.run, subject)) and own.order != grid.order:
+                raise InputError(
+                    f"{self.run.path} has the mask's voxels in another order than these betas. Read them with "
+                    f"--voxel_order {'matlab' if own.order == 'F' else 'numpy'}, or as the training betas were."
+                )
         if not len(trials):
             raise InputError(
                 f"There are no trials in the split {trials.name!r} of these data. Choose another, such as --split all."

@@ -8,7 +8,6 @@ __all__ = ['read_any_weights', 'warm_start', 'freeze', 'adapt']
 # %% ../../nbs/train/06_warm.ipynb #5ad3ff53
 import pickle
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
