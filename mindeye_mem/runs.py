@@ -22,7 +22,7 @@ from .errors import InputError, note
 from .files import PathLike, read_json, user_path, write_json, write_text
 from .settings import SPLITTING, EngineConfig, JobConfig
 
-# %% ../nbs/06_runs.ipynb #ece2a2cc
+# %% ../nbs/06_runs.ipynb #f167f21c
 FORMAT = 2
 
 
@@ -45,6 +45,7 @@ class Facts(TypedDict, total=False):
     vae: str
     image_size: int
     shapes: dict[str, Any]  # of a decoder's input and outputs
+    rank: int  # of a ridge solution that is too large to keep whole
     siamese: dict[str, Any]  # the settings and voxels of a decoder's pretrained network
     imported: str  # the checkpoint's name
     voxels: int  # of a pretraining run

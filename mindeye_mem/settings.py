@@ -152,7 +152,7 @@ class JobConfig(Config):
             "without checkpoints": saving * (not self.ckpt_saving),
         }
 
-# %% ../nbs/04_settings.ipynb #733a135e
+# %% ../nbs/04_settings.ipynb #def282d2
 class SeedConfig(Config):
     "Randomness."
 
@@ -173,7 +173,9 @@ class OptimConfig(SeedConfig):
     grad_accum: int = option(1, "Parts to cut each batch into. Contrastive negatives come from one part.", ge=1)
     clip_grad_norm: float = option(0, "Largest gradient norm; 0 for no clipping.", ge=0)
     ema: bool = option(False, "Validate and save a moving average of the weights.")
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = option("auto", "auto: bf16 on a GPU, fp16 on an old one.")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
+        "auto", "auto: bf16 where it is fast, fp16 on an old GPU."
+    )
     valid_interval: int = option(1, "Epochs between validations.", ge=1)
     init_from: str = place("", "A run or weights file to start from; tensors match by name and shape.")
     freeze: list[str] = option([], "Prefixes of parameters to freeze; `loaded` means all that --init_from set.")

@@ -22,18 +22,24 @@ from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading, warn
 from ..files import Array, PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
 
-# %% ../../nbs/data/02_stimuli.ipynb #31c37899
+# %% ../../nbs/data/02_stimuli.ipynb #87dc97ad
 _MAX_PIXELS = 80_000_000
 
 
-def read_picture(path: Path) -> Array:
-    "A picture file as (3, height, width) floats in [0, 1]."
+def read_picture(path: Path, side: int = 0) -> Array:
+    "A picture file as (3, height, width) floats in [0, 1]. A huge one may be reduced, to no less than `side`."
     with reading(f"the picture {path}"), Image.open(path) as file:
         if file.width * file.height > _MAX_PIXELS:
             raise InputError(
                 f"{path} is {file.width} x {file.height}, above the limit of {_MAX_PIXELS:,} pixels. Shrink it."
             )
-        picture = ImageOps.exif_transpose(file)
+        factor = min(file.size) // max(side, 1024) if side and file.mode in ("L", "RGB", "RGBA", "CMYK") else 1
+        if factor > 1 and "transparency" not in file.info:
+            picture = file.reduce(factor)  # as bytes, before floats take twelve a pixel
+            picture.getexif()[0x0112] = file.getexif().get(0x0112, 1)
+        else:
+            picture = file
+        picture = ImageOps.exif_transpose(picture)
         if picture.mode == "F":
             return _unit_range(np.asarray(picture), str(path))[None].repeat(3, 0)
         if picture.mode.startswith("I"):
@@ -82,7 +88,7 @@ def square(pictures: Tensor, size: int) -> Tensor:
     pictures = pictures[..., top : top + side, left : left + side]
     return pictures if side == size else F.interpolate(pictures, size, mode="bicubic", antialias=True).clamp(0, 1)
 
-# %% ../../nbs/data/02_stimuli.ipynb #93da5925
+# %% ../../nbs/data/02_stimuli.ipynb #ea8e24cd
 class Stimuli(ABC):
     "Pictures by number."
 
@@ -97,13 +103,20 @@ class Stimuli(ABC):
     def digests(self, indices: Array, cache: Path | None = None) -> list[str]:
         "A fingerprint of each picture. Slow ones are remembered in the folder `cache`."
 
+    def reduced(self, index: int, side: int) -> Array:
+        "`picture`, or a smaller one that still has `side` pixels a side."
+        return self.picture(index)
+
     def load(self, indices: Array, size: int) -> Tensor:
         "Pictures as (n, 3, size, size)."
-        return torch.cat([square(torch.from_numpy(self.picture(int(i)))[None], size) for i in indices])
+        pictures = torch.empty(len(indices), 3, size, size)
+        for place, index in enumerate(indices):
+            pictures[place] = square(torch.from_numpy(self.reduced(int(index), size))[None], size)
+        return pictures
 
     def side(self, indices: Array, most: int) -> int:
         "The side at which to load such pictures without enlarging them, up to `most`. It looks at the first few."
-        return min(most, max(min(self.picture(int(i)).shape[1:]) for i in indices[:8]))
+        return min(most, max(min(self.reduced(int(i), most).shape[1:]) for i in indices[:8]))
 
     def name(self, index: int) -> str:
         "What to call a picture in a table."
@@ -112,7 +125,7 @@ class Stimuli(ABC):
     def __repr__(self) -> str:
         return f"<{len(self):,} pictures>"
 
-# %% ../../nbs/data/02_stimuli.ipynb #984d1d39
+# %% ../../nbs/data/02_stimuli.ipynb #631ccd65
 class FileStimuli(Stimuli):
     "Pictures in files."
 
@@ -125,6 +138,10 @@ class FileStimuli(Stimuli):
     def picture(self, index: int) -> Array:
         "See `Stimuli.picture`."
         return read_picture(self.paths[index])
+
+    def reduced(self, index: int, side: int) -> Array:
+        "See `Stimuli.reduced`."
+        return read_picture(self.paths[index], side)
 
     def name(self, index: int) -> str:
         "See `Stimuli.name`."
@@ -186,7 +203,7 @@ class ArrayStimuli(Stimuli):
                 write_json(memo, known)
         return [known[str(i)] for i in indices]
 
-# %% ../../nbs/data/02_stimuli.ipynb #624e6ba3
+# %% ../../nbs/data/02_stimuli.ipynb #bfc24c4e
 class JoinedStimuli(Stimuli):
     "Several collections, numbered one after the other."
 
@@ -201,6 +218,11 @@ class JoinedStimuli(Stimuli):
         part, own = self.items[index]
         return part.picture(own)
 
+    def reduced(self, index: int, side: int) -> Array:
+        "See `Stimuli.reduced`."
+        part, own = self.items[index]
+        return part.reduced(own, side)
+
     def name(self, index: int) -> str:
         "See `Stimuli.name`."
         part, own = self.items[index]
@@ -210,7 +232,7 @@ class JoinedStimuli(Stimuli):
         "See `Stimuli.digests`."
         return [part.digests(np.array([own]), cache)[0] for part, own in (self.items[i] for i in indices)]
 
-# %% ../../nbs/data/02_stimuli.ipynb #f4f91697
+# %% ../../nbs/data/02_stimuli.ipynb #bca7d33b
 def identities(stimuli: Stimuli, indices: Array, cache: Path | None = None) -> list[str]:
     "A fingerprint of each picture's pixels. One that cannot be read keeps its digest, and is refused when needed."
     digests, memo = stimuli.digests(indices, cache), cache and cache / "digests" / "pixels.txt"
@@ -218,7 +240,7 @@ def identities(stimuli: Stimuli, indices: Array, cache: Path | None = None) -> l
     known, new = {line[:32]: line[32:] for line in lines if len(line) == 64}, {}
     for digest, index in progress({d: i for d, i in zip(digests, indices) if d not in known}.items(), "Comparing"):
         with suppress(InputError):
-            new[digest] = fingerprint(np.rint(stimuli.picture(int(index)) * 65535).astype(np.uint16))
+            new[digest] = fingerprint(np.rint(stimuli.reduced(int(index), 1024) * 65535).astype(np.uint16))
     if memo and new:
         with suppress(OSError):  # it only saves time
             memo.parent.mkdir(parents=True, exist_ok=True)

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['Scaler', 'fit_scaler', 'load_scaler', 'scaled_rows', 'within_run', 'Window', 'Windows']
 
-# %% ../../nbs/data/06_windows.ipynb #46cb6639
+# %% ../../nbs/data/06_windows.ipynb #5c84cbfa
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import NamedTuple
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,7 @@ from .trials import Trials
 from ..devices import send
 from ..errors import InputError, listed, note, reading
 from ..files import Array, PathLike, atomic, natural
+from ..models.shared import SharedPast
 from ..settings import Subject, WindowConfig, subject_label
 
 # %% ../../nbs/data/06_windows.ipynb #d0859d91
@@ -155,16 +158,16 @@ def _standardise_runs(table: Table, trials: Trials, scaler: Scaler, subjects: Co
         whole = scaled_rows(trials, rows, scaler, torch.device("cpu")).values[:-1]
         table.values[places] = within_run(table.values[places], whole)
 
-# %% ../../nbs/data/06_windows.ipynb #cba1579e
+# %% ../../nbs/data/06_windows.ipynb #7c75218c
 class Window(NamedTuple):
     "A batch of inputs. `subject` counts into the scaler's subjects."
 
     current: Tensor  # (batch, voxels)
-    past: Tensor  # (batch, slots, voxels)
+    past: Any  # (batch, slots, voxels), or a `SharedPast`
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/06_windows.ipynb #becbaf1f
+# %% ../../nbs/data/06_windows.ipynb #5dd21236
 class Windows:
     "The windows of some trials, with the history or the control that `config` asks for."
 
@@ -185,19 +188,56 @@ class Windows:
             self.slots = history(trials, count, scope, future=config.control == "future")
         self.trials = trials
         self.rows = np.full(len(trials), -1) if config.control == "history_only" else trials.rows
-        self.betas = scaled_rows(trials, np.append(trials.rows, self.slots), scaler, device)
-        _standardise_runs(self.betas, trials, scaler, standardised)
+        self.scaler, self.device, self.standardised = scaler, device, standardised
         self.subjects = pd.Index(scaler.subjects).get_indexer(trials.table["subject"])
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def gather(self, picks: Array, keep: Array | bool = True) -> Window:
+    @property
+    def nbytes(self) -> int:
+        "The size of the betas that these windows hold."
+        return 4 * self.scaler.width * len(np.unique(np.append(self.trials.rows, self.slots)))
+
+    @cached_property
+    def betas(self) -> Table:
+        "The standardised betas, by timeline row."
+        table = scaled_rows(self.trials, np.append(self.trials.rows, self.slots), self.scaler, self.device)
+        if self.standardised:
+            _standardise_runs(table, self.trials, self.scaler, self.standardised)
+        return table
+
+    def part(self, picks: Array) -> "Windows":
+        "The windows at positions `picks`."
+        part = copy(self)
+        if self._is_small:
+            part.betas = self.betas  # read once, for all parts
+        part.trials = replace(self.trials, rows=self.trials.rows[picks])
+        part.rows, part.slots, part.subjects = self.rows[picks], self.slots[picks], self.subjects[picks]
+        return part
+
+    def loaded(self) -> "Windows":
+        "These windows, with their betas read, so that all their parts share them."
+        self._is_small = bool(self.betas)
+        return self
+
+    @cached_property
+    def _is_small(self) -> bool:
+        return self.nbytes <= 2**27
+
+    def _shared(self, slots: Array, subjects: Array) -> SharedPast:
+        rows, first, places = np.unique(slots, return_index=True, return_inverse=True)
+        spare = (0, -len(rows) % 32)  # the fewer shapes, the fewer kernels are made
+        whose = np.pad(subjects[first // max(slots.shape[1], 1)], spare)
+        numbers = (send(values, self.device) for values in (whose, places.reshape(slots.shape)))
+        return SharedPast(self.betas[np.pad(rows, spare, constant_values=-1)], *numbers)
+
+    def gather(self, picks: Array, keep: Array | bool = True, shared: bool = False) -> Window:
         "The windows at positions `picks`. Slots where `keep` is false are masked as well."
         slots, device = np.where(keep, self.slots[picks], -1), self.betas.device
         window = Window(
             self.betas[self.rows[picks]],
-            self.betas[slots],
+            self._shared(slots, self.subjects[picks]) if shared else self.betas[slots],
             send(slots >= 0, device),
             send(self.subjects[picks], device),
         )

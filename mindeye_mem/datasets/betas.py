@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/datasets/07_betas.ipynb #b52ac982
+# %% ../../nbs/datasets/07_betas.ipynb #51a3292d
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.arrays import check_size
+from ..data.arrays import NpyRows, check_size
 from ..data.trials import Grid
 from .bids import in_time_order, place_in_time
 from .formats import GLMSINGLE_KEYS, as_matrix, is_bdpy, read_array, read_bdpy
 from .images import IMAGE_SUFFIXES, is_image, open_image, read_image
 from ..errors import InputError, listed, note, progress, quiet, warn
-from ..files import Array, natural
+from ..files import natural
 from ..settings import DataConfig
 
 # %% ../../nbs/datasets/07_betas.ipynb #387afa2c
@@ -62,12 +62,12 @@ def _by_time(files: Sequence[Path]) -> dict[Path, list[Path]]:
         groups.setdefault(Path(_SIDE.sub("", str(file))), []).append(file)
     return {min(own): sorted(own) for own in groups.values()}
 
-# %% ../../nbs/datasets/07_betas.ipynb #48ac2087
+# %% ../../nbs/datasets/07_betas.ipynb #0fb80f5a
 @dataclass(frozen=True, eq=False)
 class Betas:
     "A (trials, voxels) matrix, and what its files say about it."
 
-    values: Array
+    values: Any  # an array, or `NpyRows`
     grid: Grid | None = None
     pieces: Sequence[tuple[Path, int]] = ()  # the name and number of trials of each piece in time
     labels: pd.DataFrame = field(default_factory=pd.DataFrame)  # columns for the trials, as bdpy keeps them
@@ -89,6 +89,16 @@ def _read_piece(source: Any, key: str, config: DataConfig, counts: set[int], gri
     return Betas(
         *as_matrix(array, counts, grid, one_trial or key in GLMSINGLE_KEYS), single_trials=key in GLMSINGLE_KEYS
     )
+
+# %% ../../nbs/datasets/07_betas.ipynb #42114e47
+def _left_on_disk(source: Any, counts: set[int], grid: Grid | None) -> Betas | None:
+    if isinstance(source, Path) and source.suffix == ".npy" and source.stat().st_size > 2**28:
+        with suppress(InputError):  # reading it whole will say why
+            rows = NpyRows(source)
+            upright = rows.is_plain and (len(rows) in counts or rows.shape[1] not in counts)
+            if upright and (not grid or (grid.mask.ndim == 3 and grid.mask.sum() == rows.shape[1])):
+                return Betas(rows, grid, [(source, len(rows))])
+    return None
 
 # %% ../../nbs/datasets/07_betas.ipynb #b19cb7a7
 def _shapes(pieces: Sequence[Betas], names: Sequence[Path]) -> str:
@@ -147,11 +157,14 @@ def check_listed(paths: Sequence[Path]) -> None:
             "Put a pattern in quotes, so that the shell leaves it alone."
         )
 
-# %% ../../nbs/datasets/07_betas.ipynb #f1c69933
+# %% ../../nbs/datasets/07_betas.ipynb #812a1c38
 def read_betas(
     sources: Sequence[Any], config: DataConfig, counts: set[int], sizes: set[int], grid: Grid | None
 ) -> Betas:
     "Files, images or arrays as one matrix. The events allow `counts` trials in all, and `sizes` in a run or session."
+    plain = len(sources) == 1 and config.voxel_order != "matlab" and not config.betas_key
+    if plain and (large := _left_on_disk(sources[0], counts, grid)):
+        return large
     keys = config.betas_key.split(",")
     if not isinstance(sources[0], Path):
         groups = {Path(f"piece {number}"): [(source, "")] for number, source in enumerate(sources, 1)}

@@ -211,7 +211,7 @@ def _pictures(
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/datasets/10_study.ipynb #341a5859
+# %% ../../nbs/datasets/10_study.ipynb #7d881a7a
 def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> tuple[pd.DataFrame, Betas, list[Array]]:
     files = beta_files(parts.paths["betas"]) if "betas" in parts.paths else []
     own = [file for file in files if entities(file).get("sub") == str(parts.subject)]
@@ -221,7 +221,7 @@ def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> 
     events = _events(parts, config, files, folder)
     arrays = _picture_arrays(parts.one("stimuli"), config, events)
     lengths = set(map(len, arrays))
-    counts, sizes = allowed_counts(events) if events is not None else ({sum(lengths)} - {0}, lengths)
+    counts, sizes = allowed_counts(events) if events is not None else ({sum(map(len, arrays))} - {0}, lengths)
     grid = None if parts.one("mask") is None else read_mask(parts.one("mask"))
     betas = read_betas(files or parts.given["betas"], config, counts, sizes | lengths, grid)
     if events is None and betas.labels.size:

@@ -47,7 +47,7 @@ def band_encoder(config: TargetConfig) -> tuple[str, BandEncoder]:
         warn(f"The encoding model goes without middle features, and may find fewer pictures. {error}")
         return "none", load_features("none")
 
-# %% ../../nbs/decoding/05_closed.ipynb #efedd10a
+# %% ../../nbs/decoding/05_closed.ipynb #b2f30731
 class FitInputs(NamedTuple):
     "What the closed forms of a run are fitted from, besides the trials."
 
@@ -61,9 +61,8 @@ class FitInputs(NamedTuple):
 def encode_subject(train: Trials, config: WindowConfig, inputs: FitInputs, bands: BandEncoder) -> Encoded:
     "Fit the encoding model of one subject's labelled trials, and write its map."
     images, subject, targets = pd.unique(train.images), train.subjects[0], inputs.targets
-    features = feature_rows(
-        cached(bands, train.stimuli, images, inputs.cache, targets.tokens.device), targets.tokens, images
-    )
+    table = cached(bands, train.stimuli, images, inputs.cache, targets.tokens.device)
+    features = feature_rows(table, targets.tokens, images, torch.float16 if len(images) > 2000 else torch.float32)
     layout = [*bands.layout, (2 * targets.encoder.shape[1], 1)]
     sample = [thinned(targets.latents[part].flatten(1).T, 1000).T.float().cpu() for part in blocks(images, 1, 256)]
     encoded = fit_encoding(train, inputs.scaler, config, features, layout, torch.cat(sample))

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Encoded', 'fit_encoding']
 
-# %% ../../nbs/decoding/04_encoding.ipynb #2fdbdd56
-from collections.abc import Callable, Sequence
+# %% ../../nbs/decoding/04_encoding.ipynb #2b565b77
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +25,11 @@ from mindeye_mem.models.encoding import (
     EncodingModel,
     Noise,
     Readout,
-    Regressors,
+    Totals,
     VoxelFit,
     fit_voxels,
     likelihood_terms,
+    no_trials,
     readout_map,
     regressors,
     signal_map,
@@ -36,29 +38,24 @@ from ..models.fields import Fields, fit_fields, principal
 from ..models.ranking import Contest, calibrate
 from ..settings import WindowConfig
 
-# %% ../../nbs/decoding/04_encoding.ipynb #7f271f6d
+# %% ../../nbs/decoding/04_encoding.ipynb #f5e14785
 class _Fit(NamedTuple):
-    voxels: VoxelFit
+    mean: Tensor
+    patterns: Tensor  # (pictures in hand, voxels)
     noise: Noise
-    shares: Tensor  # (pictures,), each one's part of the fitted trials
+    shares: Tensor  # each of those pictures' part of their fitted trials
 
     def weighted_patterns(self) -> Tensor:
-        return thinned((self.voxels.patterns * self.shares.sqrt()[:, None])[self.shares > 0], 2000)
+        shown = thinned(self.shares.nonzero()[:, 0], 2000)
+        return self.patterns[shown] * self.shares[shown, None].sqrt()
 
     def coordinates(self, shrinkage: float) -> tuple[Tensor, Tensor, Tensor]:
-        "The map from voxels, all pictures' patterns, and their variances."
+        "The map from voxels, the pictures' patterns, and their variances."
         read = signal_map(self.weighted_patterns(), self.noise, shrinkage)
-        patterns = self.voxels.patterns @ read
+        patterns = self.patterns @ read
         return read, patterns, self.shares @ patterns.square()
 
-
-def _fit(fields: Sequence[Regressors], own: Tensor, responses: Tensor, new_pictures: bool) -> _Fit:
-    voxels = fit_voxels(fields, own, responses, new_pictures)
-    return _Fit(
-        voxels, Noise(thinned(voxels.residuals, 6000)), own.bincount(minlength=len(fields[0].values)) / len(own)
-    )
-
-# %% ../../nbs/decoding/04_encoding.ipynb #50309dc8
+# %% ../../nbs/decoding/04_encoding.ipynb #5306f18a
 class _Round(NamedTuple):
     fit: _Fit
     responses: Tensor  # (held-out trials, voxels), less the fit's mean
@@ -68,18 +65,26 @@ class _Round(NamedTuple):
     def contest(self, signals: Tensor, patterns: Tensor, variances: Tensor) -> Contest:
         return Contest(likelihood_terms(signals, patterns, variances), torch.searchsorted(self.candidates, self.own))
 
-    def whitened(self, shrinkage: float) -> Contest:
-        "The likelihood and the length alone, which need no signal coordinates."
-        rows = (self.responses, self.fit.voxels.patterns[self.candidates])
-        signals, patterns = (self.fit.noise.whiten(part, shrinkage) for part in rows)
-        terms, own = self.contest(signals, patterns, torch.zeros(signals.shape[1]))
-        return Contest(terms[..., :2], own)
+    def whitened(self, shrinkages: Sequence[float]) -> Iterator[Contest]:
+        "For each shrinkage, the likelihood and the length alone, which need no signal coordinates."
+        noise, own = self.fit.noise, torch.searchsorted(self.candidates, self.own)
+        signals, patterns = self.responses * noise.scale, self.fit.patterns[self.candidates] * noise.scale
+        products, lengths = signals @ patterns.T, patterns.square().sum(1)
+        signals, patterns = signals @ noise.directions, patterns @ noise.directions
+        for shrinkage in shrinkages:
+            shared, other = (1 / ((1 - shrinkage) * part + shrinkage) for part in (noise.variances, noise.rest))
+            product = other * products + signals * (shared - other) @ patterns.T
+            length = (other * lengths + patterns.square() @ (shared - other)).expand_as(product)
+            yield Contest(torch.stack([product - length / 2, length], 2), own)
 
-# %% ../../nbs/decoding/04_encoding.ipynb #5a4ca229
+# %% ../../nbs/decoding/04_encoding.ipynb #863d81a1
 class _Rehearsal:
     def __init__(self, rounds: list[_Round]) -> None:
         self.rounds = rounds
-        losses = {s: calibrate([one.whitened(s) for one in rounds])[1] for s in (0.03, 0.1, 0.3, 0.6, 0.85, 0.95, 1)}
+        tried = (0.03, 0.1, 0.3, 0.6, 0.85, 0.95, 1)
+        losses = {
+            s: calibrate(contests)[1] for s, contests in zip(tried, zip(*(one.whitened(tried) for one in rounds)))
+        }
         self.shrinkage = min(losses, key=lambda shrinkage: losses[shrinkage].mean())
         self.spaces = [one.fit.coordinates(self.shrinkage) for one in rounds]
         self.weights, self.losses = calibrate(
@@ -91,7 +96,7 @@ class _Rehearsal:
 
     def r2(self) -> Tensor:
         responses = torch.cat([one.responses for one in self.rounds])
-        errors = responses - torch.cat([one.fit.voxels.patterns[one.own] for one in self.rounds])
+        errors = responses - torch.cat([one.fit.patterns[one.own] for one in self.rounds])
         return (1 - errors.square().sum(0) / responses.square().sum(0)).nan_to_num(0, 0, 0)
 
     def picture_error(self, targets: Tensor, noise: float) -> float:
@@ -122,41 +127,73 @@ class Encoded:
             total.addmm_(mixing[:, part], targets(self.images[part]))
         return Readout(total[:-1], total[-1].clone())
 
-# %% ../../nbs/decoding/04_encoding.ipynb #78ba2ae8
+# %% ../../nbs/decoding/04_encoding.ipynb #6e2a667d
+def _stretches_in_hand(count: int) -> Array:
+    return np.arange(count) % (count // 40) < 100 if count > 6000 else np.ones(count, bool)
+
+
+def _fields(train: Trials, scaler: Scaler, own: Array, features: Tensor, layout: Sequence[tuple[int, int]]) -> Fields:
+    some = thinned(np.arange(len(features)), 2000)
+    totals, chosen = no_trials(len(some), scaler.width), np.flatnonzero(np.isin(own, some))
+    for part in blocks(chosen, scaler.width):
+        responses = scaled_rows(train, train.rows[part], scaler, torch.device("cpu"))[train.rows[part]]
+        totals.add(torch.from_numpy(some.searchsorted(own[part])), responses)
+    return fit_fields(features[some].float(), layout, totals.sums / totals.counts[:, None])
+
+# %% ../../nbs/decoding/04_encoding.ipynb #18b81831
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
-        self.own, self.new_pictures = torch.from_numpy(own), wants_new_pictures(train)
-        self.folds = folds(train, self.new_pictures)
-        some = thinned(np.arange(len(self.images)), 2000)
-        rows = train.rows[chosen := np.isin(own, some)]
-        responses = scaled_rows(train, rows, scaler, torch.device("cpu"))[rows]
-        place = torch.from_numpy(some.searchsorted(own[chosen]))
-        means = torch.zeros(len(some), scaler.width).index_add_(0, place, responses) / place.bincount()[:, None]
-        self.fields: Fields = fit_fields(features[some], layout, means)
-        components = [torch.cat(parts) for parts in zip(*map(self.fields, features.split(2000)))]
+        self.new_pictures = wants_new_pictures(train)
+        self.folds, self.stretches = folds(train, self.new_pictures), _stretches_in_hand(len(own))
+        self.in_hand = np.any([self.stretches, *(fold.held for fold in self.folds)], 0)
+        self.wanted = np.unique(np.concatenate([own[self.in_hand], *(fold.candidates for fold in self.folds)]))
+        order = np.append(self.wanted, np.setdiff1d(own, self.wanted))
+        self.own, self.fields = torch.from_numpy(order.argsort()[own]), _fields(train, scaler, own, features, layout)
+        parts = (self.fields(features[part].float()) for part in blocks(order, 1, 1000))
+        components = [torch.cat(field) for field in zip(*parts)]
         self.fitted = [*(~fold.held for fold in self.folds), np.ones(len(own), bool)]
         self.regressors = [[regressors(field, self.own[chosen]) for field in components] for chosen in self.fitted]
+        self._read: dict[Cleaning, tuple[Tensor, Totals]] = {}
 
-    def fit(self, responses: Tensor, fold: int = -1) -> _Fit:
-        "The fit without that fold's trials; by default, the fit on all."
-        return _fit(self.regressors[fold], self.own[self.fitted[fold]], responses[self.fitted[fold]], self.new_pictures)
+    def read(self, cleaning: Cleaning) -> tuple[Tensor, Totals]:
+        "The cleaned responses in hand, and the totals of the others. The last are remembered."
+        if cleaning not in self._read:
+            self._read, width, places = {}, cleaning.windows.scaler.width, self.in_hand.cumsum() - 1
+            kept, rest = torch.empty(self.in_hand.sum(), width), no_trials(len(self.images), width)
+            for picks, responses in cleaning.blocks():
+                here = self.in_hand[picks]
+                kept[places[picks[here]]] = responses[here]
+                rest.add(self.own[picks[~here]], responses[~here])
+            self._read[cleaning] = kept, rest
+        return self._read[cleaning]
 
-    def rehearse(self, responses: Tensor) -> _Rehearsal:
+    def voxels(self, cleaning: Cleaning, fold: int = -1) -> VoxelFit:
+        "The regressions without that fold's trials; by default, on all."
+        (responses, rest), used = self.read(cleaning), self.fitted[fold][self.in_hand]
+        own, responses = self.own[self.in_hand][used], responses if used.all() else responses[used]
+        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted))
+
+    def fit(self, voxels: VoxelFit, fold: int = -1, with_noise: bool = True) -> _Fit:
+        counts = self.own[self.fitted[fold]].bincount(minlength=len(self.images))[: len(self.wanted)]
+        noise = Noise(thinned(voxels.residuals, 6000 if with_noise else 2))
+        return _Fit(voxels.mean, voxels.patterns, noise, counts / counts.sum())
+
+    def rehearse(self, cleaning: Cleaning) -> _Rehearsal:
         def played(number: int, fold: Fold) -> _Round:
-            fit, candidates = (
-                self.fit(responses, number),
-                torch.from_numpy(fold.candidates),
-            )
-            return _Round(fit, responses[fold.held] - fit.voxels.mean, self.own[fold.held], candidates)
+            fit, held = self.fit(self.voxels(cleaning, number), number), fold.held[self.in_hand]
+            candidates = torch.from_numpy(self.wanted.searchsorted(fold.candidates))
+            return _Round(fit, self.read(cleaning)[0][held] - fit.mean, self.own[fold.held], candidates)
 
         return _Rehearsal([played(number, fold) for number, fold in enumerate(self.folds)])
 
-    def explain(self, responses: Tensor) -> tuple[Tensor, Tensor]:
-        fit = self.fit(responses)
-        return fit.voxels.residuals, principal(fit.weighted_patterns(), 256)[0]
+    def explain(self, cleaning: Cleaning) -> tuple[Array, Tensor, Tensor]:
+        voxels = self.voxels(cleaning)
+        directions = principal(self.fit(voxels, with_noise=False).weighted_patterns(), 256)[0]
+        self._read = {}
+        return np.flatnonzero(self.stretches), voxels.residuals[self.stretches[self.in_hand]], directions
 
-# %% ../../nbs/decoding/04_encoding.ipynb #4c45ee4f
+# %% ../../nbs/decoding/04_encoding.ipynb #7092c599
 @torch.no_grad()
 def fit_encoding(
     train: Trials,
@@ -170,15 +207,14 @@ def fit_encoding(
     subject = _Subject(train, scaler, features, layout)
     held = np.concatenate([train.images[fold.held] for fold in subject.folds])
     cleaning, rehearsal = choose_cleaning(train, scaler, config, subject.rehearse, subject.explain, held)
-    noise = min((0.5, 1, 2, 4, 8), key=lambda noise: rehearsal.picture_error(pictures, noise))
-
-    fit = subject.fit(cleaning.responses)
-    read, patterns, variances = fit.coordinates(rehearsal.shrinkage)
-    predict = subject.fields.on_features(fit.voxels.weights @ read)
-    bias = -fit.shares @ features @ predict
-    model = EncodingModel(fit.voxels.mean, read, predict, bias, variances, rehearsal.weights, rehearsal.r2())
-    choices: dict[str, object] = {
-        "held_out_by": "picture" if subject.new_pictures else "run",
-        "shrinkage": rehearsal.shrinkage,
-    }
-    return Encoded(model, cleaning, choices, subject.images, fit.shares, readout_map(patterns, fit.shares, noise))
+    noise = min((0.5, 1, 2, 4, 8), key=partial(rehearsal.picture_error, pictures[subject.wanted]))
+    shrinkage, weights, r2 = rehearsal.shrinkage, rehearsal.weights, rehearsal.r2()
+    del rehearsal
+    voxels = subject.voxels(cleaning)
+    read, _, variances = subject.fit(voxels).coordinates(shrinkage)
+    predict = subject.fields.on_features(voxels.weights @ read)
+    shares = torch.from_numpy(pd.factorize(train.images)[0]).bincount() / len(train)
+    patterns = torch.cat([part.float() @ predict for part in features.split(1000)])
+    model = EncodingModel(voxels.mean, read, predict, -shares @ patterns, variances, weights, r2)
+    choices: dict[str, object] = {"held_out_by": "picture" if subject.new_pictures else "run", "shrinkage": shrinkage}
+    return Encoded(model, cleaning, choices, subject.images, shares, readout_map(patterns + model.bias, shares, noise))

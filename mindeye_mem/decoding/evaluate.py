@@ -6,7 +6,7 @@
 __all__ = ['by_subject', 'mean_picture', 'window_subsets', 'evaluate', 'retrieved_images', 'top1_hits', 'cosine_hits',
            'lag_table', 'nearest_images', 'sensitivity']
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #bf7b630d
+# %% ../../nbs/decoding/12_evaluate.ipynb #c6b1a0a1
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,8 +20,9 @@ from ..data.history import repeated
 from ..data.trials import Trials
 from .caveats import scorable
 from .identify import Gallery, open_gallery
-from .run import Decoded, DecoderRun
-from ..errors import InputError
+from .run import DecoderRun
+from ..devices import quick_products
+from ..errors import InputError, progress
 from ..eval.retrieval import POOL, outranking, retrieval, similarities, top_k
 from ..eval.scores import Results, chosen_metrics, picture_figures, score_row
 from ..eval.sections import labels, true_pictures
@@ -47,7 +48,7 @@ def window_subsets(again: Array) -> dict[str, Array]:
     masks = {"also": again, "not": ~again} if 0 < again.mean() < 1 else {}
     return {f"trials whose image is {word} in their window": mask for word, mask in masks.items()}
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #f45d6d3d
+# %% ../../nbs/decoding/12_evaluate.ipynb #63c43cdb
 def _averaged(outputs: Tensor, own: Array) -> Tensor:
     totals = outputs.new_zeros(own.max() + 1, *outputs.shape[1:]).index_add_(0, torch.from_numpy(own), outputs)
     return totals.div_(torch.from_numpy(np.bincount(own)).view(-1, *[1] * (outputs.ndim - 1)))
@@ -63,33 +64,49 @@ def _comparable(fitted: DecoderRun, scores: Tensor, cosines: Array) -> Array:
     return scores.double().log_softmax(1).numpy() if fitted.choices else cosines
 
 
-def _retrievals(
-    fitted: DecoderRun, trials: Trials, decoded: Decoded, pool: int
-) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
-    "Each set's hits by metric, and what the single trials retrieved."
-    gallery, own = open_gallery(fitted, trials), np.unique(trials.images, return_inverse=True)[1]
-    scores = gallery.scores(decoded, labels(trials)["subject"])
-    sets = {"single trials": (scores, decoded.tokens, own)}
-    if len(gallery.images) < len(own):
-        sets["averaged repeats"] = (_averaged(scores, own), _averaged(decoded.tokens, own), np.arange(own.max() + 1))
-    hits = {}
-    for name, (values, tokens, at) in sets.items():
-        plain = retrieval(cosines := _cosines(fitted, trials, tokens), at, pool)
-        hits[name] = retrieval(_comparable(fitted, values, cosines), at, pool)
-        hits[name] |= {f"cosine_{metric}": found for metric, found in plain.items() if metric.endswith("top1")}
-    return hits, {"rank": outranking(scores.numpy(), own) + 1, "retrieved": gallery.names[scores.numpy().argmax(1)]}
+def _streamed(gallery: Gallery, trials: Trials, own: Array) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    "Each trial's scores, plain cosines and latents; and the plain cosines of each picture's summed tokens."
+    fitted, windows, order = gallery.fitted, gallery.fitted.windows(trials), np.argsort(own, kind="stable")
+    parts, summed, carried = [], torch.zeros(len(gallery.images)), (-1, torch.zeros(()))
+    for picks in progress(list(gallery.blocks(order)), "Scoring"):
+        decoded, first = fitted.decoded(windows.part(picks)), own[picks[0]]
+        flat = decoded.tokens.flatten(1)
+        cosines = similarities(flat, gallery.tokens, gallery.images).cpu()
+        parts.append((gallery.scores(decoded, trials.subjects[0]), cosines, decoded.latents, flat.norm(dim=1)))
+        sums = flat.new_zeros(own[picks[-1]] - first + 1, flat.shape[1]).index_add_(
+            0, torch.from_numpy(own[picks] - first), flat
+        )
+        sums[0] += carried[1] * (carried[0] == first).item()  # a picture's trials may straddle two blocks
+        summed[first : first + len(sums)], carried = sums.norm(dim=1), (own[picks[-1]], sums[-1].clone())
+    scores, cosines, latents, lengths = (torch.cat(part)[order.argsort()] for part in zip(*parts))
+    totals = _averaged(cosines * lengths[:, None], own) * torch.from_numpy(np.bincount(own))[:, None]
+    return scores, cosines, latents, totals / summed[:, None].clamp(min=1e-12)
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #084db512
+
+def _retrievals(
+    fitted: DecoderRun, trials: Trials, pool: int
+) -> tuple[dict[str, dict[str, Array]], dict[str, Array], Tensor]:
+    "Each set's hits by metric, what the single trials retrieved, and their latents."
+    gallery, own = open_gallery(fitted, trials), np.unique(trials.images, return_inverse=True)[1]
+    scores, cosines, latents, averaged = _streamed(gallery, trials, own)
+    sets = {"single trials": (scores, cosines, own)}
+    if len(gallery.images) < len(own):
+        sets["averaged repeats"] = (_averaged(scores, own), averaged, np.arange(own.max() + 1))
+    hits = {}
+    for name, (values, plain, at) in sets.items():
+        hits[name] = retrieval(_comparable(fitted, values, plain.numpy()), at, pool)
+        by_cosine = retrieval(plain.numpy(), at, pool)
+        hits[name] |= {f"cosine_{metric}": found for metric, found in by_cosine.items() if metric.endswith("top1")}
+    found = {"rank": outranking(scores.numpy(), own) + 1, "retrieved": gallery.names[scores.numpy().argmax(1)]}
+    return hits, found, latents
+
+# %% ../../nbs/decoding/12_evaluate.ipynb #54c29d01
 def _subject(
     fitted: DecoderRun, trials: Trials, metrics: Sequence[str], pool: int
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     images, own = np.unique(trials.images, return_inverse=True)
-    decoded, pool = fitted.decoded(fitted.windows(trials)), min(pool, len(images))
-    hits, retrieved = _retrievals(fitted, trials, decoded, pool)
-    sets = {
-        "single trials": (decoded.latents, own),
-        "averaged repeats": (_averaged(decoded.latents, own), np.arange(len(images))),
-    }
+    hits, retrieved, latents = _retrievals(fitted, trials, pool := min(pool, len(images)))
+    sets = {"single trials": (latents, own), "averaged repeats": (_averaged(latents, own), np.arange(len(images)))}
     pictures = {name: (fitted.pictures(sets[name][0]), sets[name][1]) for name in hits}
     rows = [
         score_row(name, metric, values, sets[name][1], min(1, int(metric[-1]) / pool), pool)
@@ -108,7 +125,8 @@ def _subject(
     rows = sorted(rows + more, key=lambda row: row["metric"].startswith("cosine"))
     return rows, table.assign(**hits["single trials"], **scores["single trials"], **retrieved)
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #c37c5bb3
+# %% ../../nbs/decoding/12_evaluate.ipynb #f953de3a
+@quick_products()
 def evaluate(fitted: DecoderRun, trials: Trials, metrics: Sequence[str] | str, pool: int = POOL) -> Results:
     "Retrieval among `pool` images (or all, if there are fewer), and the image `metrics`."
     if not isinstance(pool, int | np.integer) or pool < 2:
@@ -118,38 +136,50 @@ def evaluate(fitted: DecoderRun, trials: Trials, metrics: Sequence[str] | str, p
         rows, table = _subject(fitted, own, metrics, pool)
         figures += [labels(own) | row for row in rows]
         tables.append(table)
+        if len(fitted.forms) > 1 and fitted.device.type == "cpu":
+            fitted.map_weights()
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #eed57f74
-def _scores(gallery: Gallery, trials: Trials, decoded: Decoded) -> Array:
-    subjects, scores = trials.table["subject"].to_numpy(), np.empty((len(trials), len(gallery.images)))
+# %% ../../nbs/decoding/12_evaluate.ipynb #d8e8b8b2
+def _scores(gallery: Gallery, trials: Trials, keeps: Sequence[Array | bool] = (True,)) -> Array:
+    "The (masks, trials, candidates) scores, with the slots that each of `keeps` leaves."
+    fitted, windows = gallery.fitted, gallery.fitted.windows(trials)
+    scores, network = (
+        np.empty((len(keeps), len(trials), len(gallery.images)), np.float32),
+        gallery.needs_network(trials),
+    )
     for subject in trials.subjects:
-        scores[subjects == subject] = gallery.scores(Decoded(*(part[subjects == subject] for part in decoded)), subject)
+        reads_past = network or fitted.forms[subject].lags
+        for picks in gallery.blocks(np.flatnonzero(trials.table["subject"] == subject)):
+            part = windows.part(picks).loaded()  # once, for all masks
+            own = [
+                gallery.scores(fitted.decoded(part, keep, network), subject)
+                for keep in keeps[: None if reads_past else 1]
+            ]
+            scores[:, picks] = torch.stack(own)
     return scores
 
 
 def retrieved_images(fitted: DecoderRun, trials: Trials, among: Trials, count: int = 5) -> Array:
     "For each of `trials`, the images of `among` that score highest, best first."
     gallery = open_gallery(fitted, among)
-    scores = _scores(gallery, trials, fitted.decoded(fitted.windows(trials)))
-    return np.asarray(gallery.images[(-scores).argsort(1, stable=True)[:, :count]])
+    return np.asarray(gallery.images[(-_scores(gallery, trials)[0]).argsort(1, stable=True)[:, :count]])
 
 
 def top1_hits(fitted: DecoderRun, trials: Trials, pool: int = POOL, lags: bool = False) -> Array:
     "Each labelled trial's top-1 in row 0. With `lags`, row k holds it with lag k masked."
-    windows = fitted.windows(trials)
-    images, own = np.unique(trials.images, return_inverse=True)
-    slots, rows, gallery = windows.slots.shape[1], [], open_gallery(fitted, trials)
-    for lag in range(1 + slots * lags):
-        scores = _scores(gallery, trials, fitted.decoded(windows, np.arange(1, slots + 1) != lag))
-        rows.append(top_k(outranking(scores, own), len(images), pool))
-    return np.stack(rows)
+    (images, own), slots = np.unique(trials.images, return_inverse=True), fitted.config.slots
+    keeps = [np.arange(1, slots + 1) != lag for lag in range(1 + slots * lags)]
+    return np.stack(
+        [top_k(outranking(one, own), len(images), pool) for one in _scores(open_gallery(fitted, trials), trials, keeps)]
+    )
 
 
 def cosine_hits(fitted: DecoderRun, trials: Trials, pool: int = POOL) -> Array:
     "Each labelled trial's top-1 by the plain cosine, which is the network's alone."
     images, own = np.unique(trials.images, return_inverse=True)
-    cosines = _cosines(fitted, trials, fitted.outputs(fitted.windows(trials))[0])
+    windows, parts = fitted.windows(trials), open_gallery(fitted, trials).blocks(np.arange(len(trials)))
+    cosines = np.vstack([_cosines(fitted, trials, fitted.outputs(windows.part(part))[0]) for part in parts])
     return top_k(outranking(cosines, own), len(images), pool)
 
 
@@ -163,7 +193,7 @@ def nearest_images(fitted: DecoderRun, tokens: Tensor, among: Trials, count: int
     "For each row of predicted `tokens`, the images of `among` with the highest plain cosine, best first."
     return np.asarray(np.unique(among.images)[(-_cosines(fitted, among, tokens)).argsort(1)[:, :count]])
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #5f54f670
+# %% ../../nbs/decoding/12_evaluate.ipynb #d5d4e5d4
 def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
     "A value for each voxel of one subject; 0 for those that were dropped."
     fitted.check(trials)
@@ -174,7 +204,7 @@ def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
     picks = np.linspace(0, len(windows), 1024, endpoint=False).astype(int)
     total = torch.zeros(fitted.scaler.width)
     for part in blocks(picks, 1, 64):
-        window = windows.gather(part)
+        window = windows.part(part).gather(np.arange(len(part)))
         with torch.enable_grad():
             embedding = unit(fitted.decode(window._replace(current=window.current.requires_grad_())).tokens)
         direction = torch.randn(embedding.shape, generator=generator).to(fitted.device)

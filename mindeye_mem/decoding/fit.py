@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/10_fit.ipynb #2bb88e41
+# %% ../../nbs/decoding/10_fit.ipynb #4cc7d5da
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from .join import join_network
 from .networks import Design
 from .run import DecoderRun, build_network
 from .task import DecodeTask, Targets
+from ..devices import quick_products
 from ..errors import InputError, progress, warn
 from ..files import cache_folder, fingerprint, write_array, write_json
 from ..models.blocks import Shapes
@@ -36,6 +37,7 @@ from ..registry import NETWORKS, folder_name
 from ..runs import Facts, Run, open_run
 from ..settings import DecodeConfig, EngineConfig, PretrainConfig, SiameseConfig, TargetConfig
 from ..targets.cache import cached, uncached_bytes
+from ..targets.components import COMPONENTS, axes_of, in_coordinates, principal_blends
 from ..targets.encoders import Codec, Encoder, load_codec, load_encoder
 from ..targets.features import BandEncoder
 from ..train.budget import activations, announce, check_fits, estimate
@@ -86,7 +88,7 @@ def fill_cache(config: DecodeConfig, parts: Split, encoder: Encoder, codec: Code
     tokens, latents, *pictures = (cached(net, stimuli, np.concatenate(images[:2]), cache, device) for net in nets)
     return Targets(tokens, latents, encoder, codec, *pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #98f9cfd6
+# %% ../../nbs/decoding/10_fit.ipynb #18874b0f
 def plan_memory(
     config: DecodeConfig, facts: Mapping[str, Any], net: nn.Module, team: Team, data: int, growth: int = 0
 ) -> int:
@@ -106,7 +108,10 @@ def plan_memory(
 
 def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_bytes: int) -> Targets:
     "Put on the device what fits: first the betas, which each step reads most of, then the targets."
-    half = choose_precision(config.precision, targets.tokens.device) != torch.float32
+    half = (
+        targets.tokens.device.type != "cpu"
+        and choose_precision(config.precision, targets.tokens.device) != torch.float32
+    )
 
     def moved(table: Table, dtype: torch.dtype | None = None) -> Table:
         nonlocal free_bytes
@@ -159,7 +164,8 @@ def _store_mean_picture(run: Run, train: Trials, size: int) -> None:
     pictures = train.stimuli.load(thinned(np.unique(train.images), 500), size)
     write_array(run.path / "mean_picture.npy", pictures.mean(0).numpy())
 
-# %% ../../nbs/decoding/10_fit.ipynb #e72bce01
+# %% ../../nbs/decoding/10_fit.ipynb #bae65e5a
+@quick_products()
 def _fit_closed_forms(
     design: Design, net: Any, train: Trials, inputs: FitInputs, bands: tuple[str, BandEncoder] | None
 ) -> None:
@@ -175,13 +181,14 @@ def _fit_closed_forms(
         design.solve(net, train, inputs)
         write_weights(run.weights, net.cpu().state_dict())
 
-# %% ../../nbs/decoding/10_fit.ipynb #40b56a74
+# %% ../../nbs/decoding/10_fit.ipynb #6ae6fc7a
 def _begins(run: Run) -> bool:
     if not run.weights.exists():
         (run.path / "join.safetensors").unlink(missing_ok=True)
     return not run.resumable
 
 
+@quick_products()
 def _finish(
     run: Run, encoder: Encoder, codec: Codec, bands: tuple[str, BandEncoder] | None, train: Trials, valid: Trials
 ) -> None:
@@ -192,7 +199,34 @@ def _finish(
             fitted.features = bands[1]
         join_network(fitted, train, valid)
 
-# %% ../../nbs/decoding/10_fit.ipynb #6a8150ff
+# %% ../../nbs/decoding/10_fit.ipynb #d58a9bae
+@quick_products()
+def _narrowed(net: Any, targets: Targets, views: list[Trials], run: Run, team: Team, seed: int) -> tuple[Targets, Any]:
+    path, images = run.path / "token_blends.npy", views[0].images
+    if team.lead(lambda: not run.resumable):
+        team.lead(lambda: write_array(path, principal_blends(targets.tokens, images).numpy()))
+    if team.lead(lambda: run.weights.exists() or not path.exists()):
+        return targets, None
+    axes = axes_of(targets.tokens, images, team.lead(lambda: torch.from_numpy(np.load(path))))
+    tokens = in_coordinates(targets.tokens, np.concatenate([view.images for view in views]), axes)
+    with seeded(team.device, seed):
+        net.narrow(len(axes), tokens.values.shape[2])
+    return replace(targets, tokens=tokens), axes.cpu()
+
+
+def _train_network(
+    design: Design, net: Any, views: list[Trials], inputs: FitInputs, team: Team, free_bytes: int
+) -> None:
+    config, run, targets, axes = design.config, inputs.run, inputs.targets, None
+    if design.narrows(net.shapes):
+        targets, axes = _narrowed(net, targets, views, run, team, config.seed)
+    filtered = design.takes_filtered(net)
+    windows = [cleaned_windows(view, inputs.scaler, config, run, team.device, filtered) for view in views]
+    task = DecodeTask(net, config, windows[0], windows[1], place(windows, targets, config, free_bytes), team)
+    task.axes = axes
+    train(task, config, run)
+
+# %% ../../nbs/decoding/10_fit.ipynb #1c24c4dd
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team, labelled = join_team(), [view.labelled for view in parts]
@@ -203,46 +237,32 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
     images = np.unique(np.concatenate([view.images for view in labelled[:2]]))
     cache = cache_folder(config.cache_dir)
     facts |= data_facts(parts) | {"image_encoder": encoder.key, "vae": codec.key, "image_size": codec.size}
-    facts["shapes"] = asdict(Shapes(scaler.subjects, scaler.width, encoder.shape, codec.shape))
+    shapes = Shapes(scaler.subjects, scaler.width, encoder.shape, codec.shape)
+    facts |= {"shapes": asdict(shapes)}
+    facts |= design.facts(shapes)
     facts["stimuli"] = fingerprint(parts.train.stimuli.digests(images, cache))
     if count := learned_from(config.init_from, parts.test):
         warn(f"{config.init_from} was trained on {count} of these test trials, so their scores will be too good.")
     with explained_failures():
-        empty = _empty_network(config, facts, team)
-        target_bytes = 2 * (math.prod(encoder.shape) + math.prod(codec.shape))
-        data = (
-            sum(Windows(view, scaler, config, team.device).betas.nbytes for view in labelled[:2])
-            + len(images) * target_bytes
-        )
+        trained = replace(shapes, tokens=(1, COMPONENTS)) if design.narrows(shapes) else shapes
+        empty = _empty_network(config, planned := facts | {"shapes": asdict(trained)}, team)
+        data = sum(Windows(view, scaler, config, team.device).nbytes for view in labelled[:2])
+        data += len(images) * 2 * (math.prod(trained.tokens) + math.prod(codec.shape))
         every = np.append(images, labelled[2].images)
         growth = sum(uncached_bytes(frozen, parts.train.stimuli, every, cache) for frozen in (encoder, codec))
-        free_bytes = plan_memory(config, facts, empty, team, data, growth)
+        free_bytes = plan_memory(config, planned, empty, team, data, growth)
         net, warm = _initial_network(config, facts, scaler, team)
         targets = fill_cache(config, parts, encoder, codec, team.device)
     with start(config, team, "decoder", folder_name(config.preset, config.memory), facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
         team.lead(lambda: _store_mean_picture(run, labelled[0], codec.size))
+        inputs = FitInputs(run, scaler, targets, cache, bands and bands[1])
         if team.lead(lambda: _begins(run)):
-            fit = partial(
-                _fit_closed_forms,
-                design,
-                net,
-                labelled[0],
-                FitInputs(run, scaler, targets, cache, bands and bands[1]),
-                bands,
-            )
+            fit = partial(_fit_closed_forms, design, net, labelled[0], inputs, bands)
             team.lead(partial(copy_closed_forms, twin, run) if twin else fit)
         if design.trained:
             if "latent_mean" not in warm:
                 design.centre(net, targets.latents, labelled[0].images)
-            windows = [
-                cleaned_windows(view, scaler, config, run, team.device, design.takes_filtered(net))
-                for view in labelled[:2]
-            ]
-            train(
-                DecodeTask(net, config, windows[0], windows[1], place(windows, targets, config, free_bytes), team),
-                config,
-                run,
-            )
+            _train_network(design, net, labelled[:2], inputs, team, free_bytes)
         team.lead(lambda: _finish(run, encoder, codec, bands, *labelled[:2]))
     return run

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['wants_new_pictures', 'Fold', 'folds', 'earns_its_place', 'Cleaning', 'choose_cleaning']
 
-# %% ../../nbs/decoding/02_held_out.ipynb #c443bd21
-from collections.abc import Callable
+# %% ../../nbs/decoding/02_held_out.ipynb #62f380f6
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -52,19 +53,36 @@ def folds(trials: Trials, new_pictures: bool) -> list[Fold]:
     others = pictures[:0] if new_pictures else thinned(pictures, 100)
     return [Fold(number == k, np.union1d(own[number == k], others)) for k in range(min(needed, count))]
 
-# %% ../../nbs/decoding/02_held_out.ipynb #df78a3c2
+# %% ../../nbs/decoding/02_held_out.ipynb #3d50443c
+_LEAST_GAIN = 0.02
+
+
 def earns_its_place(losses: Array, simpler: Array, images: Array) -> bool:
     "Whether these losses of held-out trials, which show `images`, are clearly below the `simpler` model's."
     gain = estimate(simpler - losses, images)
-    return gain.low > 0 and gain.value > 0.02
+    return gain.low > 0 and gain.value > _LEAST_GAIN
 
-# %% ../../nbs/decoding/02_held_out.ipynb #87ee5485
-class Cleaning(NamedTuple):
-    "A way to clean one subject's responses, and its result on the training trials."
+# %% ../../nbs/decoding/02_held_out.ipynb #1c4a0720
+@dataclass(frozen=True, eq=False)
+class Cleaning:
+    "A way to clean one subject's training trials."
 
+    windows: Windows
     standardised: bool
-    lags: LagFilter | None
-    responses: Tensor
+    lags: LagFilter | None = None
+
+    def blocks(self) -> Iterator[tuple[Array, Tensor]]:
+        "Positions among the trials, and their cleaned responses, a few at a time."
+        for picks in blocks(np.arange(len(self.windows)), 1, 256):
+            part = self.windows.part(picks)
+            yield (
+                picks,
+                self.lags(*part.gather(picks - picks[0], shared=True)[:3]) if self.lags else part.betas[part.rows],
+            )
+
+    def responses(self) -> Tensor:
+        "All of them."
+        return torch.cat([responses for _, responses in self.blocks()])
 
     @property
     def choices(self) -> dict[str, object]:
@@ -80,38 +98,39 @@ class _Scored(Protocol):
 _S = TypeVar("_S", bound=_Scored)
 
 
-def _filtered(windows: Windows, noise: Tensor, directions: Tensor) -> tuple[LagFilter, Tensor]:
-    every = np.arange(len(windows))
-    some = thinned(every, 3000)
-    past, mask = (windows.betas[slot] for slot in windows.slots[some].T), torch.from_numpy(windows.slots[some] >= 0)
-    lags = fit_lag_filter(windows.betas[windows.rows[some]], noise[some], past, mask, directions)
-    parts = blocks(every, windows.slots.shape[1] * noise.shape[1])
-    return lags, torch.cat([lags(*windows.gather(part)[:3]) for part in parts])
+def _filtered(plain: Cleaning, picks: Array, noise: Tensor, directions: Tensor) -> Cleaning:
+    some = thinned(np.arange(len(picks)), 3000)
+    windows = plain.windows.part(picks[some])
+    past, mask = (windows.betas[slot] for slot in windows.slots.T), torch.from_numpy(windows.slots >= 0)
+    lags = fit_lag_filter(windows.betas[windows.rows], noise[some], past, mask, directions)
+    return Cleaning(plain.windows, plain.standardised, lags)
 
-# %% ../../nbs/decoding/02_held_out.ipynb #d46af980
+# %% ../../nbs/decoding/02_held_out.ipynb #fe4add46
 def choose_cleaning(
     train: Trials,
     scaler: Scaler,
     config: WindowConfig,
-    rehearse: Callable[[Tensor], _S],
-    explain: Callable[[Tensor], tuple[Tensor, Tensor]],
+    rehearse: Callable[[Cleaning], _S],
+    explain: Callable[[Cleaning], tuple[Array, Tensor, Tensor]],
     images: Array,
 ) -> tuple[Cleaning, _S]:
     """The cleaning that held-out trials support, for one subject, and its rehearsal.
 
-    For (trials, voxels) responses, `rehearse` gives the `losses` of the held-out trials, which show `images`.
-    `explain` gives the responses' noise, and the directions of their signal.
+    `rehearse` gives the `losses` of the held-out trials, which show `images`. `explain` gives the positions of some
+    trials, their noise, and the directions of the signal.
     """
 
-    def cleaned(standardised: bool, filtered: bool) -> Cleaning:
-        windows = Windows(train, scaler, config, torch.device("cpu"), scaler.subjects if standardised else ())
-        responses = windows.betas[windows.rows]
-        return Cleaning(standardised, *(_filtered(windows, *explain(responses)) if filtered else (None, responses)))
+    def plain(standardised: bool) -> Cleaning:
+        subjects = scaler.subjects if standardised else ()
+        return Cleaning(Windows(train, scaler, config, torch.device("cpu"), subjects), standardised)
 
-    best = cleaned(bool(config.standardise_runs), False)
-    rehearsal = rehearse(best.responses)
+    rehearsal = rehearse(best := plain(bool(config.standardise_runs)))
     for standardised in [best.standardised, *[True] * (config.standardise_runs is None)] if config.slots else []:
-        other = cleaned(standardised, standardised == best.standardised or best.lags is not None)
-        if earns_its_place((tried := rehearse(other.responses)).losses, rehearsal.losses, images):
+        if rehearsal.losses.mean() <= _LEAST_GAIN:  # nothing is left to gain
+            break
+        other = best if standardised == best.standardised else plain(standardised)
+        other = _filtered(other, *explain(other)) if other is best or best.lags else other
+        if earns_its_place((tried := rehearse(other)).losses, rehearsal.losses, images):
             best, rehearsal = other, tried
+        del tried
     return best, rehearsal

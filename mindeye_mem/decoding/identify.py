@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Gallery', 'open_gallery', 'ranking', 'check_ranking', 'identify']
 
-# %% ../../nbs/decoding/08_identify.ipynb #9518192c
+# %% ../../nbs/decoding/08_identify.ipynb #840f0641
+import math
 from collections import Counter
-from functools import cached_property
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -18,15 +19,17 @@ from ..data.arrays import Table, blocks
 from ..data.stimuli import Stimuli, picture_folder
 from ..data.trials import Trials
 from .run import Decoded, DecoderRun
+from ..devices import quick_products
 from ..errors import InputError, warn
 from ..files import Array, PathLike, user_path
+from ..models.encoding import EncodingModel
 from ..models.losses import unit
 from ..models.ranking import centred_cosines
 from ..settings import Subject
 from ..targets.cache import cached
 from ..targets.features import feature_rows
 
-# %% ../../nbs/decoding/08_identify.ipynb #bd553319
+# %% ../../nbs/decoding/08_identify.ipynb #e82ae132
 class Gallery:
     "The pictures `images` of `stimuli`, as candidates for a fitted decoder."
 
@@ -34,31 +37,40 @@ class Gallery:
         self.fitted, self.stimuli, self.images = fitted, stimuli, images
         self.names = np.array(names or [stimuli.name(image) for image in images])
         self.tokens: Table = fitted.tokens_of(stimuli, images)
+        self._patterns: dict[Subject, Tensor] = {}
 
-    @cached_property
-    def patterns(self) -> dict[Subject, Tensor]:
-        "For each subject with an encoding model, what the candidates would cause, in signal coordinates."
-        fitted = self.fitted
-        if not (models := {subject: form.model for subject, form in fitted.forms.items() if form.model}):
-            return {}
-        table = cached(fitted.features, self.stimuli, self.images, fitted.cache, fitted.device)
-        parts = (feature_rows(table, self.tokens, part).to(fitted.device) for part in blocks(self.images, 1, 1024))
-        patterns = [[model.patterns(rows) for model in models.values()] for rows in parts]
-        return {subject: torch.cat(own) for subject, own in zip(models, zip(*patterns))}
+    def patterns(self, subject: Subject, model: EncodingModel) -> Tensor:
+        "What the candidates would cause in a subject, in the signal coordinates of their model."
+        if subject not in self._patterns:
+            fitted = self.fitted
+            table = cached(fitted.features, self.stimuli, self.images, fitted.cache, fitted.device)
+            parts = (feature_rows(table, self.tokens, part).to(fitted.device) for part in blocks(self.images, 1, 512))
+            self._patterns[subject] = torch.cat([model.patterns(rows) for rows in parts])
+        return self._patterns[subject]
 
     def cosines(self, tokens: Tensor, predicted_mean: Tensor, target_mean: Tensor) -> Tensor:
         "The (trials, candidates) centred cosines of predicted `tokens`."
         flat = tokens.flatten(1).to(self.fitted.device)
-        targets = (unit(self.tokens[part]) for part in blocks(self.images, flat.shape[1], 2**26))
+        targets = (unit(self.tokens[part]) for part in blocks(self.images, flat.shape[1], 2**24))
         return torch.cat([centred_cosines(flat, predicted_mean, part, target_mean) for part in targets], 1)
 
+    def needs_network(self, trials: Trials) -> bool:
+        "Whether the network has a part in ranking these trials."
+        return any(self.fitted.join(subject).weights[1] for subject in trials.subjects)
+
+    def blocks(self, picks: Array) -> Iterator[Array]:
+        "`picks` in pieces whose windows and tokens take a few hundred MiB."
+        shapes = self.fitted.net.shapes
+        return blocks(picks, math.prod(shapes.tokens) + (self.fitted.config.slots + 1) * shapes.voxels, 2**26)
+
+    @quick_products()
     def scores(self, decoded: Decoded, subject: Subject) -> Tensor:
         "The (trials, candidates) scores of one subject's trials, on the host. Their softmax is the probability."
         model, join, rows = self.fitted.forms[subject].model, self.fitted.join(subject), []
         for tokens, responses in zip(decoded.tokens.split(256), decoded.responses.split(256)):
             total = torch.zeros(len(tokens), len(self.images), device=self.fitted.device)
             if model:
-                total += join.weights[0] * model.scores(responses.to(total.device), self.patterns[subject])
+                total += join.weights[0] * model.scores(responses.to(total.device), self.patterns(subject, model))
             if join.weights[1]:
                 total += join.weights[1] * self.cosines(tokens, join.predicted_mean, join.target_mean)
             rows.append(total.cpu())
@@ -97,14 +109,15 @@ def check_ranking(fitted: DecoderRun, top: int) -> None:
     if not fitted.calibrated:
         warn(f"{fitted.run.path} was not calibrated on held-out trials. Its ranks hold, but not its probabilities.")
 
-# %% ../../nbs/decoding/08_identify.ipynb #66a35667
+# %% ../../nbs/decoding/08_identify.ipynb #2021442e
 def identify(fitted: DecoderRun, trials: Trials, source: PathLike | Trials | None = None, top: int = 5) -> pd.DataFrame:
     "Ranked pictures for each trial, from the gallery `source`, or else from the trials' own pictures."
     fitted.check(trials)
     check_ranking(fitted, top)
     gallery, tables = open_gallery(fitted, trials if source is None else source), []
+    windows = fitted.windows(trials)
     for subject in trials.subjects:
-        for part in blocks(np.flatnonzero(trials.table["subject"] == subject), 1, 1024):
-            decoded = fitted.decoded(fitted.windows(trials[part]))
+        for part in gallery.blocks(np.flatnonzero(trials.table["subject"] == subject)):
+            decoded = fitted.decoded(windows.part(part), network=gallery.needs_network(trials[part]))
             tables.append(ranking(gallery, decoded, subject, trials[part].table["trial"].to_numpy(), top))
     return pd.concat(tables, ignore_index=True)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['join_network']
 
-# %% ../../nbs/decoding/09_join.ipynb #7318b318
+# %% ../../nbs/decoding/09_join.ipynb #21188663
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -59,7 +60,7 @@ def _share(fitted: DecoderRun, decoded: Decoded, valid: Trials, form: ClosedForm
     linear = replace(form, join=join).blend(network, decoded.responses.to(fitted.device))
     return (((true - linear) * (network - linear)).sum() / (network - linear).square().sum()).nan_to_num(0).clamp(0, 1)
 
-# %% ../../nbs/decoding/09_join.ipynb #daa39368
+# %% ../../nbs/decoding/09_join.ipynb #d1a6ca58
 def _join(fitted: DecoderRun, train: Trials, valid: Trials, subject: Subject, choices: Mapping[str, Any]) -> Join:
     form, usual = fitted.forms[subject], fitted.join(subject)
     weights = torch.tensor([0, 1 / choices["temperature"]]) if "temperature" in choices else usual.weights
@@ -70,6 +71,7 @@ def _join(fitted: DecoderRun, train: Trials, valid: Trials, subject: Subject, ch
         if form.model:
             note("Without validation trials the network cannot show what it adds, so the encoding model ranks alone.")
         return join
+    valid = thinned(valid, max(300, 2**27 // math.prod(fitted.net.shapes.tokens)))  # half a GiB of tokens
     decoded = fitted.decoded(fitted.windows(valid))
     weights = _weights(open_gallery(fitted, valid), decoded, valid, subject, join)
     return replace(join, weights=weights, share=_share(fitted, decoded, valid, form, join))

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Design', 'MindEyeDesign', 'CompactDesign', 'LightDesign', 'RidgeDesign', 'EncodingDesign']
 
-# %% ../../nbs/decoding/06_networks.ipynb #589f6d89
+# %% ../../nbs/decoding/06_networks.ipynb #01d56467
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
@@ -13,11 +14,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..data.arrays import Table, blocks
+from ..data.arrays import Table, blocks, thinned
 from ..data.trials import Trials
 from .closed import FitInputs, cleaned_windows, encode_subject
 from .encoding import Encoded
-from .ridge import fit_ridge, ridge_cleaning
+from .ridge import RANK, fit_ridge, ridge_cleaning
 from ..errors import InputError
 from ..files import Array
 from ..models.blocks import Shapes, Variant
@@ -27,10 +28,12 @@ from ..models.memory import Filter
 from ..models.mindeye import MindEye
 from ..models.ridge import ReducedNet, RidgeNet, filter_weights
 from ..registry import MEMORIES
+from ..runs import Facts
 from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, OptimConfig, RecipeConfig, Subject
+from ..targets.components import WIDE
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/06_networks.ipynb #097bd3f1
+# %% ../../nbs/decoding/06_networks.ipynb #1e420c8d
 class Design(ABC):
     "A kind of network, for one run's settings."
 
@@ -45,6 +48,14 @@ class Design(ABC):
     @abstractmethod
     def build(self, facts: Mapping[str, Any]) -> Any:
         "An untrained network."
+
+    def facts(self, shapes: Shapes) -> Facts:
+        "What a new run records for `build`, besides its shapes."
+        return {}
+
+    def narrows(self, shapes: Shapes) -> bool:
+        "Whether it is trained on the tokens' principal coordinates."
+        return False
 
     @property
     def encodes(self) -> bool:
@@ -118,7 +129,7 @@ class CompactDesign(MindEyeDesign):
 
     variant = Variant(folded=True)
 
-# %% ../../nbs/decoding/06_networks.ipynb #c821581e
+# %% ../../nbs/decoding/06_networks.ipynb #e62a7474
 def _latents(inputs: FitInputs, images: Array) -> Tensor:
     return inputs.targets.latents[images].flatten(1).float().cpu()
 
@@ -128,12 +139,18 @@ class LightDesign(MindEyeDesign):
 
     variant = Variant(light=True)
 
+    def narrows(self, shapes: Shapes) -> bool:
+        "See `Design.narrows`. A head from another run, or augmented targets, would lie outside them."
+        config = self.config
+        return math.prod(shapes.tokens) > WIDE and not (config.init_from or config.freeze or config.use_image_aug)
+
     def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "See `Design.read_out`."
         return encoded.readout(lambda images: _latents(inputs, images))
 
     def centre(self, net: MindEye, latents: Table, images: Array) -> None:
         "See `Design.centre`."
+        images = thinned(images, 6000)
         parts = list(blocks(images, latents.values[0].numel()))
         mean = torch.stack([latents[part].double().sum(0) for part in parts]).sum(0) / len(images)
         squares = torch.stack([(latents[part] - mean).square().sum() for part in parts]).sum()
@@ -143,7 +160,7 @@ class LightDesign(MindEyeDesign):
         "1, since its latents are in units of their deviation."
         return 1.0
 
-# %% ../../nbs/decoding/06_networks.ipynb #047feb41
+# %% ../../nbs/decoding/06_networks.ipynb #f4736a2c
 class _Solved(Design):
     trained = False
 
@@ -163,9 +180,15 @@ class RidgeDesign(_Solved):
 
     defaults, estimator, encodes = {"memory": "none"}, "Ridge", False
 
-    def build(self, facts: Mapping[str, Any]) -> RidgeNet:
+    def facts(self, shapes: Shapes) -> Facts:
+        "See `Design.facts`."
+        weights = shapes.voxels * (math.prod(shapes.tokens) + math.prod(shapes.latent))
+        return {"rank": RANK} if weights > 2**27 and shapes.voxels > RANK else {}
+
+    def build(self, facts: Mapping[str, Any]) -> RidgeNet | ReducedNet:
         "See `Design.build`."
-        return RidgeNet(self.config, Shapes(**facts["shapes"]))
+        shapes = Shapes(**facts["shapes"])
+        return ReducedNet(shapes, facts["rank"]) if "rank" in facts else RidgeNet(self.config, shapes)
 
     def closed_form(self, net: Any, train: Trials, inputs: FitInputs) -> tuple[ClosedForm, dict[str, object]]:
         "See `Design.closed_form`."
@@ -175,11 +198,13 @@ class RidgeDesign(_Solved):
     def solve(self, net: RidgeNet, train: Trials, inputs: FitInputs) -> None:
         "See `Design.solve`."
         windows = cleaned_windows(train, inputs.scaler, self.config, inputs.run, inputs.targets.tokens.device, True)
-        fit_ridge(net.to(windows.betas.device), windows, windows, inputs.targets)
+        penalties = [chosen["penalty"] for chosen in inputs.run.choices["subjects"].values()]
+        fit_ridge(net.to(windows.device), windows, windows, inputs.targets, penalties)
 
     def lag_weights(self, net: RidgeNet, form: ClosedForm, mask: Tensor) -> Tensor:
         "See `Design.lag_weights`."
-        return super().lag_weights(net, form, mask) + filter_weights(net.autocorrelation, mask)
+        own = filter_weights(net.autocorrelation, mask) if isinstance(net, RidgeNet) else 0
+        return super().lag_weights(net, form, mask) + own
 
 # %% ../../nbs/decoding/06_networks.ipynb #afa55d28
 class EncodingDesign(_Solved):

@@ -82,7 +82,7 @@ def picture_sections(fitted: DecoderRun, trials: Trials, folder: Path) -> list[S
         Section("Top-5 retrievals", among, pictures=[ranked], wide=True),
     ]
 
-# %% ../../nbs/decoding/13_report.ipynb #a98d8c58
+# %% ../../nbs/decoding/13_report.ipynb #6df3fdb5
 def _chosen(subject: str, chosen: Mapping[str, Any]) -> str:
     parts = (
         [f"choices were made on training trials, held out by {chosen['held_out_by']}"]
@@ -103,10 +103,12 @@ def _history(fitted: DecoderRun, trials: Trials, pool: int) -> Section:
     pictures = [autocorrelation_plot(fitted, trials)]
     text = "Autocorrelation shows what the past could offer. "
     if fitted.config.slots:
+        trials = trials[trials.table["subject"] == trials.subjects[0]]
         some = trials[np.isin(trials.images, np.unique(trials.images)[:pool])]
         effects = lag_table(top1_hits(fitted, some, pool, lags=True)[None], some.images)
         pictures.append(render(partial(plot_lags, effects), trials.recording.simulated))
-        text += "Masking one lag at test shows what this decoder leans on; it is a perturbation, not a retraining. "
+        text += f"Masking one lag at test, in subject {trials.subjects[0]}, shows what this decoder leans on; "
+        text += "it is a perturbation, not a retraining. "
     text += "Only the memory study, `mindeye_mem compare`, can say whether history helps."
     return Section("History", text, pictures=pictures)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_network', 'data_for', 'scale_doubt', 'RunData', 'Decoded', 'DecoderRun']
 
-# %% ../../nbs/decoding/07_run.ipynb #d6bbba65
+# %% ../../nbs/decoding/07_run.ipynb #56f930ac
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
@@ -29,12 +29,13 @@ from ..datasets.read import read_as
 from ..datasets.record import file_names, stored_grid
 from .closed import read_forms, standardised_subjects
 from .networks import Design
-from ..devices import default_device
+from ..devices import default_device, quick_products
 from ..errors import InputError, note, progress, warn
 from ..eval.statistics import autocorrelation
 from ..files import Array, cache_folder, fingerprint, matching
 from ..models.closed import Join, cleaned
 from ..models.losses import TEMPERATURE
+from ..models.shared import by_subject
 from ..registry import NETWORKS
 from ..runs import Run
 from ..settings import DataConfig, DecodeConfig, Subject
@@ -201,7 +202,7 @@ class Decoded(NamedTuple):
     latents: Tensor  # of the picture
     responses: Tensor  # the cleaned trials, which the encoding model scores
 
-# %% ../../nbs/decoding/07_run.ipynb #b1f9ec6a
+# %% ../../nbs/decoding/07_run.ipynb #5ae90c8c
 class DecoderRun(RunData):
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -209,12 +210,17 @@ class DecoderRun(RunData):
         super().__init__(run, **settings)
         self.device = default_device()
         self.cache = cache_folder(self.config.cache_dir)
-        with torch.device("meta"):
-            net = build_network(self.config, run.facts)
         self.design: Design = NETWORKS[self.config.design](self.config)
-        self.net = loaded(net, run.weights, self.device)
         self.validated = self.design.trained  # whether validation trials have shaped what it gives
-        self.choices, self.forms = run.choices, read_forms(run, self.scaler, self.device)
+        self.choices = run.choices
+        self.map_weights()
+
+    def map_weights(self) -> None:
+        "Open the weights afresh. On a CPU they are mapped from their files, so this lets go of all that was read."
+        with torch.device("meta"):
+            net = build_network(self.config, self.run.facts)
+        self.net = loaded(net, self.run.weights, self.device)
+        self.forms = read_forms(self.run, self.scaler, self.device)
 
     def _check_network(self, role: str, net: Encoder) -> None:
         if self.run.facts.get(role, net.key) != net.key:
@@ -287,21 +293,24 @@ class DecoderRun(RunData):
         responses = cleaned(list(self.forms.values()), *window)
         filtered = self.design.takes_filtered(self.net)
         tokens, latents = self.net(responses if filtered else window.current, *window[1:])
-        for index, form in enumerate(self.forms.values()):
-            latents = torch.where(window.subject.view(-1, 1, 1, 1) == index, form.blend(latents, responses), latents)
+        latents = by_subject([form.blend for form in self.forms.values()], window.subject, latents, responses)
         return Decoded(tokens, latents, responses)
 
     @torch.no_grad()
-    def decoded(self, windows: Windows, keep: Array | bool = True) -> Decoded:
-        "Decode all `windows`, onto the host. Slots where `keep` is false are masked."
+    @quick_products()
+    def decoded(self, windows: Windows, keep: Array | bool = True, network: bool = True) -> Decoded:
+        "Decode all `windows`, onto the host. Slots where `keep` is false are masked. Without `network`, only clean."
         shapes = self.net.shapes
-        check_size("The prediction", (len(windows), *shapes.tokens))
-        whole = Decoded(
-            *(torch.empty(len(windows), *shape) for shape in (shapes.tokens, shapes.latent, [shapes.voxels]))
-        )
+        sizes = [shapes.tokens, shapes.latent, [shapes.voxels]] if network else [[0], [0], [shapes.voxels]]
+        check_size("The prediction", (len(windows), *sizes[0]))
+        whole = Decoded(*(torch.empty(len(windows), *size) for size in sizes))
+        shared = self.device.type == "cpu" and (not network or getattr(self.net, "shares_rows", False))
         for picks in progress(list(blocks(np.arange(len(windows)), 1, 128)), "Decoding"):
-            for target, part in zip(whole, self.decode(windows.gather(picks, keep))):
-                target[picks] = part.cpu()
+            window, rows = windows.part(picks).gather(picks - picks[0], keep, shared), slice(picks[0], picks[-1] + 1)
+            if network:
+                whole.tokens[rows], whole.latents[rows], whole.responses[rows] = self.decode(window)
+            else:
+                whole.responses[rows] = cleaned(list(self.forms.values()), *window)
         return whole
 
     def outputs(self, windows: Windows, keep: Array | bool = True) -> tuple[Tensor, Tensor]:

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Targets', 'DecodeTask']
 
-# %% ../../nbs/decoding/01_task.ipynb #2fd50fb7
+# %% ../../nbs/decoding/01_task.ipynb #d53722c7
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -38,6 +38,7 @@ from ..targets.augment import augment, choose_changes
 from ..targets.encoders import Codec, Encoder
 from ..train.task import Batch, Step, Task, Validation
 from ..train.team import Team
+from ..train.updater import choose_precision
 
 # %% ../../nbs/decoding/01_task.ipynb #85880f14
 @dataclass(frozen=True)
@@ -59,20 +60,36 @@ class Targets:
             tokens[send(rows, team.device)] = team.gather(encoded.to(tokens.dtype), len(rows))
         return unit(tokens)
 
-# %% ../../nbs/decoding/01_task.ipynb #29206068
+# %% ../../nbs/decoding/01_task.ipynb #6897300a
 def _blend(own: Tensor, other: Tensor, share: Tensor) -> Tensor:
     return other.lerp(own, share.to(own.dtype).view(-1, *[1] * (own.ndim - 1)))
 
 
-def _mixed(own: Window, other: Window, share: Tensor) -> Window:
-    mask = own.mask & (other.mask | (share == 1)[:, None])
-    return Window(_blend(own.current, other.current, share), _blend(own.past, other.past, share), mask, own.subject)
+def _mixed(windows: Windows, picks: Array, keep: Array, mine: Array, other: Array, share: Array) -> Window:
+    "The windows at the batch's positions `mine`, with their `share` of themselves and the rest of those at `other`."
+    window, some = windows.gather(picks[mine], keep[mine]), np.flatnonzero(share < 1)
+    theirs = windows.gather(picks[other[some]], keep[other[some]])
+    rows, kept = send(some, windows.device), send(share[some], windows.device)
+    for own, part in zip(window[:2], theirs):
+        own.index_copy_(0, rows, _blend(own.index_select(0, rows), part, kept))
+    window.mask.index_copy_(0, rows, window.mask.index_select(0, rows) & theirs.mask)
+    return window
 
-# %% ../../nbs/decoding/01_task.ipynb #5a30b5d4
+
+def _mixed_shared(windows: Windows, picks: Array, keep: Array, mine: Array, other: Array, share: Array) -> Window:
+    "`_mixed`, with a `SharedPast`."
+    needed, places = np.unique([mine, np.where(share < 1, other, mine)], return_inverse=True)
+    (current, past, mask, subject), kept = windows.gather(picks[needed], keep[needed], True), torch.from_numpy(share)
+    own, theirs = torch.from_numpy(places.reshape(2, -1))
+    past = replace(past, places=past.places[own], partners=past.places[theirs], share=kept)
+    return Window(_blend(current[own], current[theirs], kept), past, mask[own] & mask[theirs], subject[own])
+
+# %% ../../nbs/decoding/01_task.ipynb #b9b96ee7
 class DecodeTask(Task):
     "Train a `MindEye` on labelled windows."
 
     model: MindEye
+    axes: Tensor | None = None  # if the targets are in coordinates, the axes that expand them
 
     def __init__(
         self, model: MindEye, config: DecodeConfig, train: Windows, valid: Windows, targets: Targets, team: Team
@@ -85,6 +102,16 @@ class DecodeTask(Task):
         usual = NETWORKS[config.design](config).blurry_weight(targets.codec)
         self.blurry_weight = usual if config.blurry_weight is None else config.blurry_weight
         self.monitor = _Monitor(self, valid)
+        self.shared = model.shares_rows and team.device.type == "cpu" and not config.compile
+        self.stretch = 8 if model.variant.light and len(train) > 4096 else 1
+        self.dtype = choose_precision(config.precision, team.device, model)
+
+    def export(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        "See `Task.export`."
+        if self.axes is None:
+            return weights
+        head = {f"tokens.{name}": self.axes.T @ weights[f"tokens.0.{name}"] for name in ("weight", "bias")}
+        return {name: tensor for name, tensor in weights.items() if not name.startswith("tokens.")} | head
 
     def decay(self, name: str, parameter: Tensor, default: float) -> float:
         "See `Task.decay`."
@@ -101,17 +128,20 @@ class DecodeTask(Task):
         mixed_epochs = int(config.mixup_pct * step.epochs)
         keep = step.rng.random(self.windows.slots[picks].shape) >= config.history_dropout
         tokens = self.targets.draw_tokens(images, step.rng, self.team)
-        window = self.windows.gather(picks[mine], keep[mine])
+        quick = torch.autocast("cpu", torch.bfloat16, enabled=self.shared and self.dtype == torch.bfloat16)
         latent = self.targets.latents[images[mine]].float()
         if step.epoch < mixed_epochs:
             partner, share = draw_mix(self.windows.subjects[picks], step.rng)
             other, own = partner[mine], send(share[mine], device)
-            window = _mixed(window, self.windows.gather(picks[other], keep[other]), own)
+            with quick:
+                window = (_mixed_shared if self.shared else _mixed)(self.windows, picks, keep, mine, other, share[mine])
             latent = _blend(latent, self.targets.latents[images[other]].float(), own)
             temperature = config.temperature_scale * TEMPERATURE
             rows = send(mix_weights(images, partner, share), device)
             weights = torch.stack([rows, rows.T])
         else:
+            with quick:
+                window = self.windows.gather(picks[mine], keep[mine], self.shared)
             soft_epoch, soft_epochs = step.epoch - mixed_epochs, step.epochs - mixed_epochs
             temperature = config.temperature_scale * soft_temperature(soft_epoch, soft_epochs)
             weights = soft_weights(tokens, temperature).repeat(2, 1, 1)
@@ -141,7 +171,7 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/decoding/01_task.ipynb #451cdd57
+# %% ../../nbs/decoding/01_task.ipynb #51dd7a37
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
@@ -164,7 +194,7 @@ class _Monitor:
         errors = []
         for picks in blocks(np.arange(len(images)), 1, max(task.config.batch_size // task.config.grad_accum, 32)):
             mine = picks[team.share(len(picks))]
-            tokens, latent = task.model(*self.valid.gather(mine))
+            tokens, latent = task.model(*self.valid.gather(mine, shared=task.shared))
             cosines.append(team.gather(similarities(tokens, self.targets.tokens, distinct), len(picks)))
             errors.append(team.gather(task.errors(latent, self.targets.latents[images[mine]]), len(picks)))
         scores = torch.cat(cosines).cpu()
@@ -186,7 +216,7 @@ class _Monitor:
     def __call__(self, pictures: int) -> Validation:
         result, rows = self.scores() if len(self.valid) else Validation(), {}
         for name, (windows, picks, true) in self.samples.items():
-            decoded = self.targets.codec.decode(self.task.model(*windows.gather(picks))[1])
+            decoded = self.targets.codec.decode(self.task.model(*windows.gather(picks, shared=self.task.shared))[1])
             result.scalars[f"{name}/pixcorr"] = float(pixcorr(true, decoded).mean())
             rows = {f"seen\n({name})": true[:pictures], "decoded": decoded[:pictures]}
         simulated = self.valid.trials.recording.simulated

@@ -133,17 +133,23 @@ def _features(network: Encoder, pictures: Tensor, device: torch.device) -> Tenso
     rows = torch.cat([network(resize(part.to(device), 256, network.size)).flatten(1).cpu() for part in parts])
     return F.normalize(rows - rows.mean(1, keepdim=True), dim=1, eps=1e-30)
 
-# %% ../../nbs/eval/03_images.ipynb #f8f32c71
+# %% ../../nbs/eval/03_images.ipynb #64a153d2
 def two_way(correlations: Array, own: Array) -> Array:
     "For each row of (reconstructions, true images) `correlations`, the share of wrong images that it beats."
     return 1 - outranking(correlations, own) / ((correlations.shape[1] - 1) or np.nan)
+
+
+def _in_blocks(score: Callable[[Tensor, Array], Array]) -> Callable[[Tensor, Array], Array]:
+    return lambda decoded, own: np.concatenate(
+        [score(decoded[n : n + 64], own[n : n + 64]) for n in range(0, len(own), 64)]
+    )
 
 
 def scorer(name: str, true: Tensor, device: torch.device) -> Callable[[Tensor, Array], Array]:
     "A function of reconstructions, and the position of each one's picture in `true`, that scores each."
     if name in PIXEL_METRICS:
         measure: Any = {"pixcorr": pixcorr, "ssim": ssim, "psnr": psnr}[name]
-        return lambda decoded, own: measure(true[own], decoded)
+        return _in_blocks(lambda decoded, own: measure(true[own], decoded))
     network = metric_network(name)
     theirs = _features(network, true, device)
 
@@ -151,4 +157,4 @@ def scorer(name: str, true: Tensor, device: torch.device) -> Callable[[Tensor, A
         correlations = (_features(network, decoded, device) @ theirs.T).numpy()
         return two_way(correlations, own) if name in TWO_WAY else 1 - correlations[np.arange(len(own)), own]
 
-    return score
+    return _in_blocks(score)

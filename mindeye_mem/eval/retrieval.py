@@ -15,12 +15,12 @@ from ..data.arrays import Table, blocks
 from ..files import Array
 from ..models.losses import unit
 
-# %% ../../nbs/eval/01_retrieval.ipynb #296e4a23
+# %% ../../nbs/eval/01_retrieval.ipynb #4e788b38
 def similarities(predicted: Tensor, targets: Table, images: Array) -> Tensor:
     "The (predictions, images) cosines, computed in float32 a block at a time."
     with torch.autocast(targets.device.type, enabled=False):
         predicted = unit(predicted.to(targets.device))
-        return torch.cat([predicted @ unit(targets[part]).T for part in blocks(images, predicted.shape[1], 2**26)], 1)
+        return torch.cat([predicted @ unit(targets[part]).T for part in blocks(images, predicted.shape[1], 2**24)], 1)
 
 
 def outranking(scores: Array, own: Array) -> Array:

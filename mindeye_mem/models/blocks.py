@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Shapes', 'Trunk', 'InputLayer', 'Lags', 'zeroed', 'Variant', 'variant']
 
-# %% ../../nbs/models/01_blocks.ipynb #84412563
+# %% ../../nbs/models/01_blocks.ipynb #5e25d562
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .shared import SharedPast, by_subject
 from ..registry import MEMORIES, NETWORKS
 from ..settings import ModelConfig, Subject
 
@@ -51,7 +52,7 @@ def _block(width: int, config: ModelConfig) -> nn.Module:
     dropout = MEMORIES[config.memory].dropout if config.dropout is None else config.dropout
     return nn.Sequential(nn.Linear(width, width), *pair[:: -1 if config.act_first else 1], nn.Dropout(dropout))
 
-# %% ../../nbs/models/01_blocks.ipynb #b71b124b
+# %% ../../nbs/models/01_blocks.ipynb #445d6162
 class InputLayer(nn.Module):
     "A linear map from voxels to `width` for each subject."
 
@@ -59,12 +60,10 @@ class InputLayer(nn.Module):
         super().__init__()
         self.subject = nn.ModuleDict({str(number): nn.Linear(shapes.voxels, width) for number in shapes.subjects})
 
-    def forward(self, x: Tensor, subject: Tensor) -> Tensor:
-        first, *others = self.subject.values()
-        output: Tensor = first(x)
-        for index, layer in enumerate(others, 1):
-            output = torch.where((subject == index).view(-1, *[1] * (x.ndim - 1)), layer(x), output)
-        return output
+    def forward(self, x: Tensor | SharedPast, subject: Tensor) -> Tensor:
+        if isinstance(x, SharedPast):
+            return x.spread(self(x.rows, x.subject))
+        return by_subject(list(self.subject.values()), subject, x)
 
 # %% ../../nbs/models/01_blocks.ipynb #2b217299
 class Lags(nn.Module):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Join', 'ClosedForm', 'cleaned', 'to_tensors', 'from_tensors']
 
-# %% ../../nbs/models/11_closed.ipynb #8ce6c932
+# %% ../../nbs/models/11_closed.ipynb #363c28e9
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .encoding import EncodingModel, Readout
 from .lags import LagFilter
+from .shared import SharedPast, by_subject
 from ..settings import Subject
 
 # %% ../../nbs/models/11_closed.ipynb #aae9c476
@@ -27,7 +28,7 @@ class Join:
     predicted_mean: Tensor  # of the network's flat tokens, over training trials
     target_mean: Tensor  # of the unit-length targets
 
-# %% ../../nbs/models/11_closed.ipynb #3203c62c
+# %% ../../nbs/models/11_closed.ipynb #15ce7f14
 @dataclass(frozen=True)
 class ClosedForm:
     "One subject's closed forms. A run has only those that its design and its held-out trials call for."
@@ -37,20 +38,24 @@ class ClosedForm:
     picture: Readout | None = None
     join: Join | None = None
 
+    def clean(self, current: Tensor, past: Tensor | SharedPast, mask: Tensor) -> Tensor:
+        "The current trials, after the lag filter if there is one."
+        return self.lags(current, past, mask).to(current.dtype) if self.lags and len(current) else current
+
     def blend(self, latents: Tensor, responses: Tensor) -> Tensor:
         "The network's `latents`, blended with those that are read out of the cleaned `responses`."
-        if not (self.model and self.picture and self.join):
+        if not (self.model and self.picture and self.join and len(latents)):
             return latents
         return self.picture(self.model.signals(responses)).view_as(latents).lerp(latents, self.join.share)
 
-# %% ../../nbs/models/11_closed.ipynb #2122b6a8
-def cleaned(forms: Sequence[ClosedForm], current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
+# %% ../../nbs/models/11_closed.ipynb #8f1e8170
+def cleaned(
+    forms: Sequence[ClosedForm], current: Tensor, past: Tensor | SharedPast, mask: Tensor, subject: Tensor
+) -> Tensor:
     "The current trials of a window, after the lag filter of each subject that has one."
-    responses = current
-    for index, form in enumerate(forms):
-        if form.lags:
-            responses = torch.where(subject[:, None] == index, form.lags(current, past, mask), responses)
-    return responses
+    if not any(form.lags for form in forms):
+        return current
+    return by_subject([form.clean for form in forms], subject, current, past, mask)
 
 # %% ../../nbs/models/11_closed.ipynb #4846410c
 _PIECES: dict[str, Any] = {"lags": LagFilter, "model": EncodingModel, "picture": Readout, "join": Join}

@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = ['LagFilter', 'fit_lag_filter']
 
-# %% ../../nbs/models/08_lags.ipynb #7e735307
+# %% ../../nbs/models/08_lags.ipynb #430acb49
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .shared import SharedPast
+
 # %% ../../nbs/models/08_lags.ipynb #20cc9137
 def _groups(directions: Tensor) -> list[Tensor]:
     edges = [edge for edge in (4, 8, 16, 32, 64, 128) if edge < directions.shape[1]]
     return list(directions.tensor_split(edges, 1)) if directions.shape[1] else []
 
-# %% ../../nbs/models/08_lags.ipynb #0e26178f
+# %% ../../nbs/models/08_lags.ipynb #f4fd961b
 @dataclass(frozen=True)
 class LagFilter:
     "A linear filter over earlier trials, with weights for each group of directions."
@@ -33,26 +35,32 @@ class LagFilter:
         weights: Tensor = torch.linalg.solve_ex(system, (self.foretold * mask)[..., None]).result[..., 0]
         return weights
 
-    def __call__(self, current: Tensor, past: Tensor, mask: Tensor) -> Tensor:
+    def _on_shared(self, current: Tensor, past: SharedPast, mask: Tensor) -> Tensor:
+        *in_groups, outside = past.on_rows(self.weights(mask)).unbind(1)
+        along = [(own - outside) @ part for own, part in zip(in_groups, _groups(past.rows @ self.directions))]
+        return current - outside @ past.rows - (torch.cat(along, 1) @ self.directions.T if along else 0)
+
+    def __call__(self, current: Tensor, past: Tensor | SharedPast, mask: Tensor) -> Tensor:
         "The current trials, less their foretold noise. Masked slots of `past` must be finite."
+        if isinstance(past, SharedPast):
+            return self._on_shared(current, past, mask)
         *in_groups, outside = (self.weights(mask) @ past.float()).unbind(1)
         cleaned = current - outside
         for group, noise in zip(_groups(self.directions), in_groups):
             cleaned = cleaned - (noise - outside) @ group @ group.T
         return cleaned
 
-# %% ../../nbs/models/08_lags.ipynb #eb34273c
+# %% ../../nbs/models/08_lags.ipynb #7efe2759
 def fit_lag_filter(
     current: Tensor, noise: Tensor, past: Iterable[Tensor], mask: Tensor, directions: Tensor
 ) -> LagFilter:
     "The filter for trials with this `noise`. `past` yields the (trials, voxels) of each lag, with zeros where masked."
-    groups = _groups(directions)
 
     def split(rows: Tensor) -> list[Tensor]:
-        return [*(rows @ group for group in groups), rows]
+        return [*_groups(rows @ directions), rows]
 
     def products(first: list[Tensor], second: list[Tensor]) -> Tensor:
-        sums = torch.stack([(a * b).sum() for a, b in zip(first, second)])
+        sums = torch.stack([(a[:, None] @ b[..., None]).sum() for a, b in zip(first, second)])
         return torch.cat([sums[:-1], sums[-1:] - sums[:-1].sum()])
 
     now, unexplained = split(current), split(noise)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Memory', 'Filter', 'SharedInput', 'OwnEncoder', 'Attention']
 
-# %% ../../nbs/models/02_memory.ipynb #6f123dec
+# %% ../../nbs/models/02_memory.ipynb #8f568f22
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,21 +14,24 @@ import torch
 from torch import Tensor, nn
 
 from .blocks import InputLayer, Lags, Shapes, Trunk, variant, zeroed
+from .shared import SharedPast
 from ..registry import MEMORIES
 from ..settings import ModelConfig
 
-# %% ../../nbs/models/02_memory.ipynb #70d70119
+# %% ../../nbs/models/02_memory.ipynb #b157be16
 class Memory(nn.Module):
     "No memory: the input layer on the current trial. Subclasses override `read`."
 
     reads_history = False  # true of every subclass
     filtered = False  # whether, in a light network, the closed form's lag filter cleans the current trial first
     pretrained = False  # whether it needs a `pretrain` run
+    shares_rows = True  # whether `past` may be a `SharedPast`; a subclass must say so itself
     dropout = 0.25  # the default for the network's trunks
     idle: tuple[str, ...] = ("history_dropout", "memory_width", "lag_width", "memory_decay")  # settings it ignores
 
     def __init_subclass__(cls) -> None:
         cls.reads_history, cls.idle = True, vars(cls).get("idle", ())
+        cls.shares_rows = vars(cls).get("shares_rows", False)
         if not cls.__module__.startswith("mindeye_mem."):
             MEMORIES[f"{cls.__module__}:{cls.__qualname__}"] = cls
 
@@ -43,18 +46,20 @@ class Memory(nn.Module):
         self.features = config.input_width
 
     def forward(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
-        return self.read(current, torch.where(mask[..., None], past, 0), mask, subject)
+        zeroed_past = past if isinstance(past, SharedPast) else torch.where(mask[..., None], past, 0)
+        return self.read(current, zeroed_past, mask, subject)
 
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "The features, from a `past` whose masked slots are zero."
         features: Tensor = self.input(current, subject)
         return features
 
-# %% ../../nbs/models/02_memory.ipynb #9c832c4e
+# %% ../../nbs/models/02_memory.ipynb #ecfe5f57
 class Filter(Memory):
     "Subtract a learned, mask-aware weighted sum of past trials."
 
     idle = ("memory_width", "lag_width", "memory_decay")
+    shares_rows = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
@@ -67,13 +72,15 @@ class Filter(Memory):
 
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "See `Memory.read`."
-        return super().read(current - (self.weights(mask)[:, None] @ past)[:, 0], past, mask, subject)
+        weights = self.weights(mask)[:, None]
+        total = past.on_rows(weights)[:, 0] @ past.rows if isinstance(past, SharedPast) else (weights @ past)[:, 0]
+        return super().read(current - total, past, mask, subject)
 
-# %% ../../nbs/models/02_memory.ipynb #1ea895a7
+# %% ../../nbs/models/02_memory.ipynb #22117793
 class SharedInput(Memory):
     "Past trials through the current one's input layer, then a compressor: the memory `rr`."
 
-    filtered = True
+    filtered = shares_rows = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
@@ -97,11 +104,11 @@ class SharedInput(Memory):
         remembered = self.compressor((self.slots(past, subject) * mask[..., None]).flatten(1))
         return torch.cat([self.input(current, subject), remembered], 1)
 
-# %% ../../nbs/models/02_memory.ipynb #a18c255f
+# %% ../../nbs/models/02_memory.ipynb #a0df95a6
 class OwnEncoder(SharedInput):
     "Past trials through a trunk of their own, then a compressor: the memory `cat`."
 
-    dropout = 0.15
+    dropout, shares_rows = 0.15, True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
@@ -116,12 +123,12 @@ class OwnEncoder(SharedInput):
         features: Tensor = self.encoder(self.past_input(past, subject) + self.lags())
         return features
 
-# %% ../../nbs/models/02_memory.ipynb #fdc0f0e3
+# %% ../../nbs/models/02_memory.ipynb #1b3b5420
 class Attention(Memory):
     "Attend to past trials, through a gate."
 
     idle = ("memory_width", "memory_decay")
-    filtered = True
+    filtered = shares_rows = True
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['MindEye']
 
-# %% ../../nbs/models/03_mindeye.ipynb #6d81000a
+# %% ../../nbs/models/03_mindeye.ipynb #56612a5f
 import math
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +45,7 @@ class _Upsampler(nn.Module):
         latent: Tensor = self.decoder(self.linear(x).view(-1, 64, self.coarse, self.coarse))
         return latent if latent.shape[-1] == self.side else F.interpolate(latent, self.side, mode="bilinear")
 
-# %% ../../nbs/models/03_mindeye.ipynb #e761ec66
+# %% ../../nbs/models/03_mindeye.ipynb #8882dea6
 class MindEye(nn.Module):
     "Map a window of trials to `(tokens, latent)`."
 
@@ -56,7 +58,7 @@ class MindEye(nn.Module):
         self.memory = memory or MEMORIES[config.memory](config, shapes)
         self.filtered = self.variant.light and self.memory.filtered
         self.backbone = Trunk(self.memory.features, config.width, 0, config)
-        self.tokens = nn.Linear(config.width, math.prod(shapes.tokens))
+        self.tokens: Any = nn.Linear(config.width, math.prod(shapes.tokens))
         self.projector = nn.Identity() if self.variant.light else _Projector(shapes.tokens[1])
         self.blurry: nn.Module
         if self.variant.light:
@@ -66,6 +68,17 @@ class MindEye(nn.Module):
             self.blurry = _Upsampler(inputs, shapes.latent[0], shapes.latent[1])
         self.register_buffer("latent_mean", torch.zeros(*shapes.latent))
         self.register_buffer("latent_scale", torch.ones(()))
+
+    @property
+    def shares_rows(self) -> bool:
+        "Whether it takes a `SharedPast`. Batch normalisation would see what masked slots hold."
+        return self.memory.shares_rows and not any(isinstance(layer, nn.BatchNorm1d) for layer in self.modules())
+
+    def narrow(self, coordinates: int, width: int) -> None:
+        "Replace the token head with one that gives so many `coordinates`, and zeros up to `width`."
+        head = nn.Linear(self.tokens.in_features, coordinates)
+        self.tokens = nn.Sequential(head, nn.ConstantPad1d((0, width - coordinates), 0.0))
+        self.shapes = replace(self.shapes, tokens=(1, width))
 
     def centre(self, mean: Tensor, deviation: Tensor) -> None:
         "Make the blurry head predict departures from `mean`, in units of `deviation`."

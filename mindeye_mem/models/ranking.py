@@ -15,10 +15,12 @@ from torch.nn import functional as F
 
 from ..files import Array
 
-# %% ../../nbs/models/09_ranking.ipynb #94bc225a
+# %% ../../nbs/models/09_ranking.ipynb #02033a85
 def centred_cosines(predicted: Tensor, predicted_mean: Tensor, targets: Tensor, target_mean: Tensor) -> Tensor:
     "The (predictions, targets) cosines between flat rows, each less its mean."
-    return F.normalize(predicted - predicted_mean) @ F.normalize(targets - target_mean).T
+    predicted, targets = predicted - predicted_mean, targets - target_mean
+    lengths: Tensor = predicted.norm(dim=1, keepdim=True) * targets.norm(dim=1)
+    return predicted @ targets.T / lengths.clamp(min=1e-24)
 
 # %% ../../nbs/models/09_ranking.ipynb #a3be4a9a
 class Contest(NamedTuple):

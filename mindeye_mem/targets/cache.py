@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['uncached_bytes', 'cached']
 
-# %% ../../nbs/targets/02_cache.ipynb #e6b581bd
+# %% ../../nbs/targets/02_cache.ipynb #7731c477
 import math
+import mmap
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from filelock import FileLock
 
 from ..data.arrays import Table, blocks
 from ..data.stimuli import Stimuli
+from ..devices import quick_products
 from ..errors import InputError, MindEyeError, progress
 from ..files import Array, flush
 from .encoders import Encoder
@@ -39,14 +42,15 @@ def _append(path: Path, offset: int, data: Any) -> None:
         file.write(data)
     flush(path)
 
-# %% ../../nbs/targets/02_cache.ipynb #c3cad177
+# %% ../../nbs/targets/02_cache.ipynb #29acc4aa
+@quick_products()
 def _fill(folder: Path, encoder: Encoder, stimuli: Stimuli, wanted: dict[str, int], device: torch.device) -> None:
     row_bytes = 2 * math.prod(encoder.shape)
     stored = _stored(folder, row_bytes)
     missing = [digest for digest in wanted if digest not in stored]
     count = len(stored)
     with progress(None, "Encoding pictures", total=len(missing)) as bar:
-        for part in blocks(np.array(missing), 3 * encoder.size**2):
+        for part in blocks(np.array(missing), 3 * encoder.size**2, 2**22 if device.type == "cuda" else 2**21):
             pictures = stimuli.load(np.array([wanted[digest] for digest in part]), encoder.size)
             rows = encoder(pictures.to(device)).half().cpu().contiguous().numpy()
             if not np.isfinite(rows).all():
@@ -60,7 +64,7 @@ def _fill(folder: Path, encoder: Encoder, stimuli: Stimuli, wanted: dict[str, in
             bar.update(len(part))
     encoder.net.cpu()
 
-# %% ../../nbs/targets/02_cache.ipynb #9f1a8016
+# %% ../../nbs/targets/02_cache.ipynb #db19acdc
 def uncached_bytes(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path) -> int:
     "How much the cache will grow to hold these pictures."
     row_bytes = 2 * math.prod(encoder.shape)
@@ -86,5 +90,8 @@ def cached(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path, devic
     stored = _stored(folder, row_bytes)
     places = np.full(len(stimuli) + 1, -1)
     places[images] = [stored[digest] for digest in digests]
-    values = torch.from_file(str(folder / "rows.f16"), size=len(stored) * row_bytes // 2, dtype=torch.float16)
-    return Table(values.view(-1, *encoder.shape), places, device)
+    with (folder / "rows.f16").open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), len(stored) * row_bytes, access=mmap.ACCESS_COPY)
+    values = torch.frombuffer(mapped, dtype=torch.float16).view(-1, *encoder.shape)
+    large = len(mapped) > 2**27 and device.type == "cpu" and hasattr(mmap, "MADV_DONTNEED")
+    return Table(values, places, device, partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None)

@@ -6,7 +6,7 @@
 __all__ = ['LOADING_ADVICE', 'Encoder', 'normalise', 'frozen', 'clip_encoder', 'load_encoder', 'Codec', 'load_codec', 'vae_codec',
            'timm_network']
 
-# %% ../../nbs/targets/01_encoders.ipynb #6f557442
+# %% ../../nbs/targets/01_encoders.ipynb #f9dd2c1e
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from ..devices import cpu_has_bf16
 from ..errors import InputError, listed, reading
 from ..files import fingerprint
 
@@ -71,13 +72,15 @@ def _pixel_tokens(size: int) -> Encoder:
     patch = max(side for side in range(1, max(size // 8, 2) + 1) if size % side == 0)
     return Encoder("pixels", size, nn.Identity(), lambda pictures: F.unfold(pictures - 0.5, patch, stride=patch).mT)
 
-# %% ../../nbs/targets/01_encoders.ipynb #94196376
+# %% ../../nbs/targets/01_encoders.ipynb #765fbf59
 def _unit_class(tokens: Tensor) -> Tensor:
     return tokens.float() / tokens[:, :1].float().square().sum(-1, keepdim=True).sqrt()
 
 
-def _half(pictures: Tensor) -> torch.autocast:
-    return torch.autocast(pictures.device.type, torch.float16, enabled=pictures.is_cuda)
+def _half(pictures: Tensor, width: int) -> torch.autocast:
+    if pictures.is_cuda:
+        return torch.autocast("cuda", torch.float16)
+    return torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16() and width >= 256)  # narrow ones gain nothing
 
 
 def _clip(model: str, weights: str | None) -> Encoder:
@@ -92,14 +95,14 @@ def _clip(model: str, weights: str | None) -> Encoder:
         )
     return clip_encoder(visual)
 
-# %% ../../nbs/targets/01_encoders.ipynb #96e050df
+# %% ../../nbs/targets/01_encoders.ipynb #b82e3852
 def clip_encoder(visual: Any) -> Encoder:
     "The tokens of an open_clip vision transformer."
     activation = type(visual.transformer.resblocks[0].mlp.gelu).__name__
     visual.output_tokens, setup = True, visual.preprocess_cfg
 
     def encode(pictures: Tensor) -> Tensor:
-        with _half(pictures):
+        with _half(pictures, len(visual.proj)):
             pooled, patches = visual(normalise(pictures, setup["mean"], setup["std"]))
             patches = visual.ln_post(patches) if visual.final_ln_after_pool else patches
             return _unit_class(torch.cat([pooled[:, None], patches @ visual.proj], 1))
@@ -108,7 +111,7 @@ def clip_encoder(visual: Any) -> Encoder:
         f"clip {activation} {tuple(setup['mean'])} {tuple(setup['std'])}", visual.image_size[0], visual, encode
     )
 
-# %% ../../nbs/targets/01_encoders.ipynb #9d83d0e2
+# %% ../../nbs/targets/01_encoders.ipynb #45f3aa6b
 def _complete(kind: Any, name: str, **options: Any) -> Any:
     net, report = kind.from_pretrained(name, output_loading_info=True, **options)
     if absent := [*report["missing_keys"], *report["mismatched_keys"]]:
@@ -126,7 +129,7 @@ def _dino(name: str, grid: int) -> Encoder:
     net = _complete(AutoModel, name)
 
     def encode(pictures: Tensor) -> Tensor:
-        with _half(pictures):
+        with _half(pictures, net.config.hidden_size):
             return _unit_class(net(pixel_values=normalise(pictures)).last_hidden_state)
 
     return Encoder("dinov2", grid * net.config.patch_size or min(224, net.config.image_size), net, encode)

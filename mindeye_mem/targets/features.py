@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['gabor_energy', 'BandEncoder', 'load_features', 'feature_rows']
 
-# %% ../../nbs/targets/03_features.ipynb #56237ba4
+# %% ../../nbs/targets/03_features.ipynb #4c937f8d
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -80,11 +81,11 @@ def load_features(name: str) -> BandEncoder:
 
     return BandEncoder("bands", 64 if name == "none" else 112, net, encode)
 
-# %% ../../nbs/targets/03_features.ipynb #da0e9a89
-def feature_rows(features: Table, tokens: Table, images: Array) -> Tensor:
+# %% ../../nbs/targets/03_features.ipynb #9facda03
+def feature_rows(features: Table, tokens: Table, images: Array, dtype: torch.dtype = torch.float32) -> Tensor:
     "The (images, features) matrix on the host: the cached bands, and then one band from the tokens."
-    rows = []
-    for part in blocks(images, tokens.values[0].numel() + features.values[0].numel()):
-        late = tokens[part].float()
-        rows.append(torch.cat([features[part].float(), late[:, 0], late.mean(1)], 1).cpu())
-    return torch.cat(rows)
+    rows = torch.empty(len(images), features.values[0].numel() + 2 * tokens.values.shape[2], dtype=dtype)
+    for part in blocks(np.arange(len(images)), tokens.values[0].numel() + features.values[0].numel()):
+        late = tokens[images[part]].float()
+        rows[part[0] : part[-1] + 1] = torch.cat([features[images[part]].float(), late[:, 0], late.mean(1)], 1)
+    return rows

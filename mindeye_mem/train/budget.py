@@ -35,7 +35,7 @@ def activations(model: nn.Module, *inputs: Tensor) -> int:
         hook.remove()
     return sum(sizes) // len(inputs[0])
 
-# %% ../../nbs/train/07_budget.ipynb #de2d39ca
+# %% ../../nbs/train/07_budget.ipynb #4eaa64b4
 @dataclass(frozen=True)
 class Budget:
     "What a run needs, in bytes, apart from its data."
@@ -51,7 +51,7 @@ def estimate(model: nn.Module, config: EngineConfig, team: Team, per_row: int = 
     total = sum(p.numel() for p in model.parameters())
     if not (trained := sum(p.numel() for p in model.parameters() if p.requires_grad)):
         return Budget(total, 4 * total, 4 * total, 0)
-    mixed = choose_precision(config.precision, team.device) != torch.float32
+    mixed = choose_precision(config.precision, team.device, model) != torch.float32
     shards = team.size if sharded(team) else 1
     state = (4 * total + (8 + 4 * config.ema) * trained) // shards + 2 * mixed * total
     gradients = 4 * trained // shards

@@ -52,7 +52,7 @@ def _signals(team: Team) -> Iterator[list[int]]:
                 stack.pop_all()
             raise
 
-# %% ../../nbs/train/09_engine.ipynb #c9ff6d0f
+# %% ../../nbs/train/09_engine.ipynb #32730fe8
 class _Training:
     def __init__(self, task: Task, config: EngineConfig, run: Run) -> None:
         self.task, self.team, self.config, self.run = task, task.team, config, run
@@ -138,10 +138,10 @@ class _Training:
         updater, team = self.stepper.updater, self.team
         if updater.average:
             raw = snapshot(self.task.model.state_dict(), team)
-            team.lead(lambda: write_weights(self.run.path / "raw.safetensors", raw))
+            team.lead(lambda: write_weights(self.run.path / "raw.safetensors", self.task.export(raw)))
         with updater.averaged():
             weights = snapshot(self.task.model.state_dict(), team) if self.score is None else self.best
-        team.lead(lambda: write_weights(self.run.weights, weights))
+        team.lead(lambda: write_weights(self.run.weights, self.task.export(weights)))
 
 # %% ../../nbs/train/09_engine.ipynb #46ef93dd
 _SMALLER_STEPS = (

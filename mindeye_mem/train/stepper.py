@@ -57,14 +57,14 @@ def _compiled(task: nn.Module) -> Any:
 
     return forward
 
-# %% ../../nbs/train/08_stepper.ipynb #ee18525f
+# %% ../../nbs/train/08_stepper.ipynb #0dd4e140
 class Stepper:
     "Runs the steps of a plan on a task."
 
     def __init__(self, task: Task, config: EngineConfig) -> None:
         self.task = task
         self.config = config
-        self.plan = Plan(config, task.examples)
+        self.plan = Plan(config, task.examples, task.stretch)
         self.device = task.team.device
         smallest = len(self.plan.picks(self.plan.per_epoch - 1)) // config.grad_accum
         batch_norm = any(isinstance(module, nn.BatchNorm1d) for module in task.modules())

@@ -40,9 +40,11 @@ class Validation:
     score: float | None = None
     picture: Image | None = None
 
-# %% ../../nbs/train/02_task.ipynb #abde5fbc
+# %% ../../nbs/train/02_task.ipynb #b87c0b4f
 class Task(nn.Module):
     "A method. `model` is what is trained and saved, and `examples` the size of an epoch."
+
+    stretch = 1  # how many consecutive examples a shuffle keeps together
 
     def __init__(self, model: nn.Module, examples: int, team: Team) -> None:
         super().__init__()
@@ -60,17 +62,22 @@ class Task(nn.Module):
         "The weight decay of one of the model's parameters: `default` for weight matrices, else none."
         return default if parameter.ndim > 1 and name.endswith("weight") else 0.0
 
+    def export(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        "The model's weights as they are to be stored, once training has finished."
+        return weights
+
     def validate(self, pictures: int) -> Validation:
         "Score the model, on all ranks together, and draw so many examples if `pictures` is not 0."
         return Validation()
 
-# %% ../../nbs/train/02_task.ipynb #e5fcf22c
+# %% ../../nbs/train/02_task.ipynb #0c5250fc
 @dataclass(frozen=True)
 class Plan:
     "The steps of a run."
 
     config: OptimConfig
     examples: int
+    stretch: int = 1
 
     @property
     def per_epoch(self) -> int:
@@ -94,7 +101,7 @@ class Plan:
         epoch, index = divmod(step, self.per_epoch)
         size = self.config.batch_size
         end = None if index == self.per_epoch - 1 else (index + 1) * size
-        return _shuffled(self.examples, self.config.seed, epoch)[index * size : end]
+        return _shuffled(self.examples, self.config.seed, epoch, self.stretch)[index * size : end]
 
     def learning_rate(self, step: int) -> float:
         "The learning rate of a step."
@@ -102,10 +109,12 @@ class Plan:
         share = _schedule(self.config.lr_scheduler_type, step, min(warmup, self.steps // 3), self.steps)
         return self.config.max_lr * share
 
-# %% ../../nbs/train/02_task.ipynb #f400f0be
+# %% ../../nbs/train/02_task.ipynb #0129dcc6
 @lru_cache(maxsize=1)
-def _shuffled(examples: int, seed: int, epoch: int) -> Array:
-    return np.random.default_rng([seed, 0, epoch]).permutation(examples)
+def _shuffled(examples: int, seed: int, epoch: int, stretch: int) -> Array:
+    order = np.random.default_rng([seed, 0, epoch]).permutation(-(-examples // stretch))
+    together = (order[:, None] * stretch + np.arange(stretch)).ravel()
+    return (together[together < examples] + epoch % stretch) % examples  # the cuts move with the epoch
 
 # %% ../../nbs/train/02_task.ipynb #696acb8d
 def _schedule(kind: str, step: int, warmup: int, steps: int) -> float:

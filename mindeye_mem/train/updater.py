@@ -5,30 +5,32 @@
 # %% auto #0
 __all__ = ['choose_precision', 'Updater']
 
-# %% ../../nbs/train/03_updater.ipynb #9a9e9a12
+# %% ../../nbs/train/03_updater.ipynb #2f56df2c
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..devices import cpu_has_bf16
 from ..errors import InputError
 from ..settings import OptimConfig
 from .task import Task
 from .team import whole
 
-# %% ../../nbs/train/03_updater.ipynb #b27bddfa
-def choose_precision(name: str, device: torch.device) -> torch.dtype:
-    "The type in which the network computes."
+# %% ../../nbs/train/03_updater.ipynb #0f5e81d3
+def choose_precision(name: str, device: torch.device, model: nn.Module | None = None) -> torch.dtype:
+    "The type in which `model` computes."
     types = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
     name = os.environ.get("ACCELERATE_MIXED_PRECISION", "") if name == "auto" else name
     if name in types or device.type == "cpu":
-        return types.get(name, torch.float32)
+        large = model is not None and sum(p.numel() for p in model.parameters()) >= 2**21
+        return types.get(name, torch.bfloat16 if large and cpu_has_bf16() else torch.float32)
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
-# %% ../../nbs/train/03_updater.ipynb #16fd4477
+# %% ../../nbs/train/03_updater.ipynb #05ca8552
 _FIRST_SCALE = 2.0**14
 
 
@@ -37,7 +39,7 @@ class Updater:
 
     def __init__(self, task: Task, config: OptimConfig) -> None:
         self.model, self.config, device = task.model, config, task.team.device
-        self.dtype = choose_precision(config.precision, device)
+        self.dtype = choose_precision(config.precision, device, task.model)
         self.parameters = {name: p for name, p in task.model.named_parameters() if p.requires_grad}
         if not self.parameters:
             raise InputError("--freeze leaves nothing to train. Freeze fewer parts.")
