@@ -8,7 +8,7 @@ export MPLBACKEND := agg
 QUARTO_ENV := $(abspath .quarto-env)
 WITH_QUARTO := $(if $(shell command -v quarto),,micromamba run -p $(QUARTO_ENV))
 
-.PHONY: demo test lint export docs
+.PHONY: demo test gpu lint export docs
 
 demo: $(VENV)/.installed
 	$(BIN)/mindeye_mem_train --demo
@@ -16,6 +16,9 @@ demo: $(VENV)/.installed
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n_workers 2
 	$(BIN)/pytest -n 2
+
+gpu: $(VENV)/.installed
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/python tools/check_export.py

@@ -1,68 +1,130 @@
-"""Time and peak memory of reading an NSD-sized subject of random numbers, from the files to training's tables.
+"""Time and peak memory on simulated subjects of NSD's size, each command in a process of its own.
 
-Usage: python benchmarks/full_size.py FOLDER. It writes about 7 GB there.
+    python benchmarks/full_size.py FOLDER [encoding] [himalaya] [small] [growth] [eval]
+
+It writes about 25 GB there, and keeps the studies and their cached targets for the next time. `himalaya` must be
+installed for its row, which is stopped after --patience seconds. Tokens come from random networks of one
+layer, which give the real ones' shapes and fill the cache in a tenth of the time.
 """
 
-import multiprocessing
-import resource
+import argparse
+import json
+import os
+import shutil
+import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import h5py
-import numpy as np
-import torch
-
-import mindeye_mem as mm
-from mindeye_mem.data.stimuli import Stimuli
-from mindeye_mem.data.trials import make_trials
-from mindeye_mem.data.windows import Windows, fit_scaler
-from mindeye_mem.datasets.nsd import IMAGES_FILE
-from mindeye_mem.datasets.write import write_nsd
-from mindeye_mem.settings import DecodeConfig
+SCRIPT = Path(__file__).absolute()
+SUBJECT = "--voxels 15724 --image_size 64 --noise 14 --drift 14"
 
 
-class Noise(Stimuli):
-    def __len__(self) -> int:
-        return 73_000
-
-    def picture(self, index: int) -> np.ndarray:
-        return np.random.default_rng(index).random((3, 224, 224), np.float32)
-
-    def digests(self, indices: np.ndarray, cache: Path | None = None) -> list[str]:
-        return [str(index) for index in indices]
-
-
-def write(folder: Path, count: int) -> None:
-    rng, row = np.random.default_rng(0), np.arange(count)
-    image = rng.permutation(count) // 3
-    columns = {
-        "session": row // 750 + 1,
-        "image": rng.permutation(73_000)[image],
-        "split": np.where(image % 10, "train", "test"),
-    }
-    write_nsd(make_trials(rng.standard_normal((count, 15_724), np.float32), columns, Noise(), simulated=True), folder)
-    with h5py.File(folder / IMAGES_FILE) as file:
-        assert file["images"].shape == (73_000, 3, 224, 224)
+def timed(*command):
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE, text=True)
+    printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GiB", printed
 
 
-def read(folder: Path) -> str:
-    start, cache = time.perf_counter(), folder.with_name(f"{folder.name}-cache")
-    with mm.quiet():
-        trials = mm.read(folder, cache_dir=cache)
-        trials.stimuli.digests(np.unique(trials.images), cache)
-        found, (train, valid, _) = time.perf_counter(), mm.split(trials)
-        scaler = fit_scaler(train)
-        rows = sum(len(Windows(view, scaler, DecodeConfig(), torch.device("cpu"))) for view in (train, valid))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return f"read {found - start:.1f} s, {rows} rows scaled in {time.perf_counter() - found:.1f} s, peak {peak:.2f} GiB"
+def command(words):
+    return timed("-m", "mindeye_mem", *words.split())[0]
+
+
+def stand_ins():
+    from transformers import Dinov2Config, Dinov2Model
+
+    from mindeye_mem._examples import small_clip
+
+    Dinov2Model(Dinov2Config(hidden_size=384, num_hidden_layers=1, num_attention_heads=6)).save_pretrained("dino")
+    small_clip("clip", 224, 14, 768)
+
+
+def apart(call):
+    return timed("-c", f"import runpy; runpy.run_path({str(SCRIPT)!r}){call}")
+
+
+def study(name, flags, targets="--image_encoder dino"):
+    if not Path(name).exists():
+        command(f"simulate --out {name} {SUBJECT} {flags}")
+    command(f"prepare --data_path {name} --cache_dir cache {targets}")
+    return f"--data_path {name} --cache_dir cache {targets}"
+
+
+def train(name, flags):
+    shutil.rmtree(f"runs/{name}", ignore_errors=True)
+    cost = command(f"train --model_name {name} {flags}")
+    figures = json.loads(Path("runs", name, "metrics.json").read_text())["figures"]
+    top1 = {row["metric"]: row["value"] for row in figures if row["scored"] == "single trials"}
+    scores = f"top-1 {top1['brain_to_image_top1']:.1%}, by the plain cosine {top1['cosine_brain_to_image_top1']:.1%}"
+    print(f"{name}: {cost}, {scores}", flush=True)
+
+
+def himalaya(patience):
+    """RidgeCV with five folds and 11 penalties, on its torch backend, from the encoding model's features."""
+    import signal
+
+    import numpy as np
+    from himalaya.backend import set_backend
+    from himalaya.ridge import RidgeCV
+
+    import mindeye_mem as mm
+    from mindeye_mem.targets.cache import cached
+    from mindeye_mem.targets.features import feature_rows
+
+    fitted = mm.load("runs/encoding")._fitted
+    trials = fitted.split(fitted.read()).train
+    bands = cached(fitted.features, trials.stimuli, trials.images, fitted.cache, fitted.device)
+    x = feature_rows(bands, fitted.targets(trials), trials.images)
+    y = fitted.scaler(trials.betas, 1)
+    set_backend("torch")
+
+    def give_up(*_):
+        print(f"not finished after {time.perf_counter() - start:.0f} s on {tuple(x.shape)} features", flush=True)
+        os._exit(0)
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(patience)
+    start, batches = time.perf_counter(), {"n_targets_batch": 2000, "n_alphas_batch": 1, "n_targets_batch_refit": 2000}
+    RidgeCV(np.logspace(0, 10, 11), solver_params=batches).fit(x, y)
+    print(f"fitted in {time.perf_counter() - start:.0f} s on {tuple(x.shape)} features")
+
+
+def evaluation():
+
+    for subjects in ("1", "1 2 3 4 5 6 7 8"):
+        name = f"tokens-{subjects[-1]}"
+        flags = (
+            f"--trials 3900 --test_fraction 0.77 --subj {subjects}"  # 3,000 test trials of 1,000 pictures, as in NSD
+        )
+        data = study(name, flags, f"--subj {subjects} --image_encoder clip --feature_net none")
+        if not Path("runs", name).exists():
+            command(f"train --model_name {name} {data} --max_steps 5 --memory none")
+        print(f"eval, subjects {subjects}:", command(f"eval runs/{name} --metrics pixcorr"), flush=True)
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for count in (3_000, 10_000, 30_000):
-            if not (folder := Path(sys.argv[1], str(count))).exists():
-                pool.submit(write, folder, count).result()
-            for visit in ("first", "again"):
-                print(count, "trials,", visit, pool.submit(read, folder).result(), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("rows", nargs="*", default=["encoding", "himalaya", "small", "growth", "eval"])
+    parser.add_argument("--patience", type=int, default=3600)
+    flags = parser.parse_args()
+    flags.folder.mkdir(exist_ok=True)
+    os.chdir(flags.folder)
+    if not Path("clip").exists():
+        apart("['stand_ins']()")
+    for row in flags.rows:
+        if row in ("encoding", "small"):
+            train(row, study("30000", "--trials 30000") + " --design encoding" * (row == "encoding"))
+        elif row == "himalaya":
+            print("himalaya:", *apart(f"['himalaya']({flags.patience})"), flush=True)
+        elif row == "growth":
+            for count in (3000, 10_000):
+                data = study(str(count), f"--trials {count}")
+                train(f"encoding-{count}", f"{data} --design encoding")
+                train(f"small-{count}", data)
+        else:
+            evaluation()

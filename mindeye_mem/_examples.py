@@ -42,15 +42,15 @@ def refused(pattern: str, kind: type[Exception] = InputError) -> Iterator[None]:
     else:
         raise AssertionError(f"Nothing was refused; expected {pattern!r}")
 
-# %% ../nbs/08_examples.ipynb #1c44cb20
-def small_clip(folder: str = "clip") -> str:
-    "Save a random open_clip model that gives 17 tokens of width 16."
+# %% ../nbs/08_examples.ipynb #987b8515
+def small_clip(folder: str = "clip", side: int = 32, patch: int = 8, outputs: int = 16) -> str:
+    "Save a random open_clip model with one layer. By default it gives 17 tokens of width 16."
     import open_clip
     from safetensors.torch import save_model
 
-    vision = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 1}
+    vision = {"image_size": side, "patch_size": patch, "width": 32, "head_width": 16, "layers": 1}
     text = {"context_length": 4, "vocab_size": 8, "width": 16, "heads": 1, "layers": 1}
-    config = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": text}
+    config = {"embed_dim": outputs, "vision_cfg": vision, "text_cfg": text}
     Path(folder).mkdir()
     Path(folder, "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     save_model(open_clip.CLIP(**config), f"{folder}/open_clip_model.safetensors")

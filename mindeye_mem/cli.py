@@ -129,7 +129,7 @@ def _add_using(commands: Any) -> None:
         "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
     )
 
-# %% ../nbs/15_cli.ipynb #a82e793e
+# %% ../nbs/15_cli.ipynb #84ae9871
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -156,7 +156,7 @@ def parser() -> argparse.ArgumentParser:
     add("templates", "Write the Slurm templates.").add_argument(
         "--out", metavar="FOLDER", help="A new folder for them [slurm]"
     )
-    bench = add("bench", "Time the reference scripts' training step and this package's.")
+    bench = add("bench", "Time and count the reference scripts' training step, this package's, and the closed form.")
     bench.add_argument(
         "--size", choices=["auto", "nsd", "small"], help="auto is nsd on a GPU and small on a CPU [auto]"
     )

@@ -251,7 +251,7 @@ def _eval(flags: dict[str, Any]) -> None:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #0c6f0e8a
+# %% ../nbs/13_commands.ipynb #93579ca1
 def _simulate(flags: dict[str, Any]) -> None:
     out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
     check_new(out)
@@ -284,7 +284,7 @@ def _templates(flags: dict[str, Any]) -> None:
 
 def _bench(flags: dict[str, Any]) -> None:
     table = bench(flags.get("size", "auto"), flags.get("compile"))
-    print(table.to_string(index=False, na_rep="", float_format="{:.1f}".format))
+    print(table.to_string(index=False, na_rep="", float_format=lambda x: f"{x:.{1 + 2 * (x < 1)}f}"))
     if table["step_ms"].isna().any():
         print("Rows without a time ran out of memory.")
 

@@ -171,7 +171,7 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/decoding/01_task.ipynb #51dd7a37
+# %% ../../nbs/decoding/01_task.ipynb #fecd9095
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
@@ -217,7 +217,7 @@ class _Monitor:
         result, rows = self.scores() if len(self.valid) else Validation(), {}
         for name, (windows, picks, true) in self.samples.items():
             decoded = self.targets.codec.decode(self.task.model(*windows.gather(picks, shared=self.task.shared))[1])
-            result.scalars[f"{name}/pixcorr"] = float(pixcorr(true, decoded).mean())
+            result.scalars[f"{name}/pixcorr"] = float(pixcorr(true, decoded, true.shape[-1:]).mean())
             rows = {f"seen\n({name})": true[:pictures], "decoded": decoded[:pictures]}
         simulated = self.valid.trials.recording.simulated
         return Validation(result.scalars, result.score, render_pictures(rows, simulated) if pictures else None)

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['Join', 'ClosedForm', 'cleaned', 'to_tensors', 'from_tensors']
 
-# %% ../../nbs/models/11_closed.ipynb #363c28e9
+# %% ../../nbs/models/11_closed.ipynb #4060b587
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .encoding import EncodingModel, Readout

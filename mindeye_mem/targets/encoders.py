@@ -111,7 +111,7 @@ def clip_encoder(visual: Any) -> Encoder:
         f"clip {activation} {tuple(setup['mean'])} {tuple(setup['std'])}", visual.image_size[0], visual, encode
     )
 
-# %% ../../nbs/targets/01_encoders.ipynb #45f3aa6b
+# %% ../../nbs/targets/01_encoders.ipynb #36586c2e
 def _complete(kind: Any, name: str, **options: Any) -> Any:
     net, report = kind.from_pretrained(name, output_loading_info=True, **options)
     if absent := [*report["missing_keys"], *report["mismatched_keys"]]:
@@ -126,11 +126,12 @@ def _dino(name: str, grid: int) -> Encoder:
     logging.disable_progress_bar()
     if not (kind := AutoConfig.from_pretrained(name).model_type).startswith("dinov2"):
         raise InputError(f"{name} is a {kind} model. Expected DINOv2, or a CLIP model in open_clip's format.")
-    net = _complete(AutoModel, name)
+    net = _complete(AutoModel, name, attn_implementation="sdpa" if torch.cuda.is_available() else "eager")
 
     def encode(pictures: Tensor) -> Tensor:
         with _half(pictures, net.config.hidden_size):
-            return _unit_class(net(pixel_values=normalise(pictures)).last_hidden_state)
+            parts = normalise(pictures).split(len(pictures) if pictures.is_cuda else 4)  # to stay in a CPU's cache
+            return _unit_class(torch.cat([net(pixel_values=part).last_hidden_state for part in parts]))
 
     return Encoder("dinov2", grid * net.config.patch_size or min(224, net.config.image_size), net, encode)
 
