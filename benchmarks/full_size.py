@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 SCRIPT = Path(__file__).absolute()
-SUBJECT = "--voxels 15724 --image_size 64 --noise 14 --drift 14"
+SUBJECT = "--voxels 15724 --repeats 3 --image_size 64 --noise 14 --drift 14"
 
 
 def timed(*command):

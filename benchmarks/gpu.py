@@ -14,7 +14,7 @@ import torch
 
 import mindeye_mem as mm
 from mindeye_mem import bench
-from mindeye_mem._examples import scratch, small_clip, small_vae
+from mindeye_mem._examples import scratch, small_clip, small_sdxl, small_unclip, small_vae
 from mindeye_mem.devices import default_device
 from mindeye_mem.train.checkpoint import read_weights
 from mindeye_mem.train.stepper import seeded
@@ -32,19 +32,24 @@ def study(device, **options):
 
 def every_task(device):
     """Each task trains for a few steps, and its run is evaluated."""
-    train, valid, test = study(device, subj=[1, 2])
+    train, valid, test = study(device)
     pretrainer = mm.Pretrainer("tiny", **FEW).fit(train, valid)
     memories = [{"memory": name} for name in ("none", "filter", "rr", "cat", "attention")]
     memories += [{"memory": "siamese", "pretrained": pretrainer.path}, {"precision": "fp16", "use_image_aug": True}]
     models = [mm.Decoder("tiny", **FEW, **settings).fit(train, valid) for settings in memories]
+    both = study(device, subj=[1, 2])
+    assert len(mm.Decoder("tiny", **FEW).fit(*both[:2]).identify(both.test, top=1)) == len(both.test)
     models += [kind("tiny").fit(train, valid) for kind in (mm.Ridge, mm.Encoding)]
+    models += [mindeye2 := mm.Decoder("tiny", design="mindeye2", **FEW).fit(train, valid)]
+    renderer = mm.Renderer(mindeye2, unclip=small_unclip(token_width=12), refiner=small_sdxl(), render_size=32)
+    assert renderer.generate(test[:1], sample_steps=2, best_of=2).shape == (1, 3, 32, 32)
     offline = FEW | {"feature_net": "none", "width": 32}
     first = mm.Generator(**offline, align_weight=0).fit(models[2])
     models += [first, mm.Generator(**offline, stage=2).fit(first), mm.Corrector(**offline).fit(first)]
     for model in models:
         assert np.isfinite(model.evaluate(test[:20], "pixcorr")["value"]).all(), model
         assert model._fitted.device.type == device.type
-    return f"{len(models) + 1} runs"
+    return f"{len(models) + 2} runs"
 
 
 def losses(device, **options):
@@ -92,8 +97,12 @@ def compact_learns(device):
     """`compact` alone finds held-out pictures. On a GPU it has NSD's voxels, tokens and widths."""
     full = device.type == "cuda"
     train, valid, test = study(device, trials=4500 if full else 900, voxels=15_724 if full else 200, drift=0.5)
-    shrunk = {"input_width": 64, "memory_width": 64, "width": 64, "blocks": 1, "max_lr": 2e-3, "image_size": 32}
-    settings = {"max_steps": 400, "batch_size": 128} if full else shrunk | {"max_steps": 60, "batch_size": 32}
+    shrunk = {"input_width": 64, "memory_width": 64, "width": 64, "blocks": 1, "max_lr": 1e-3, "image_size": 8}
+    settings = (
+        {"max_steps": 400, "batch_size": 128}
+        if full
+        else shrunk | {"max_steps": 80, "temperature_scale": 10, "dropout": 0}
+    )
     clip = small_clip("clip", 224, 14, 768) if full else small_clip("clip", 32, 16)
     decoder = mm.Decoder("compact", image_encoder=clip, vae=small_vae(), feature_net="none", **settings)
     figures = decoder.fit(train, valid).evaluate(test, "pixcorr").query("scored == 'single trials'")

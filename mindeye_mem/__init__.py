@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._moved import install as _install
 
-# %% ../nbs/14_api.ipynb #35d82120
+# %% ../nbs/14_api.ipynb #980653be
 _HOMES = {
     "datasets.read": ["read"],
     "datasets.bold": ["betas"],
@@ -23,7 +23,7 @@ _HOMES = {
     "decoding.api": ["Decoder", "Encoding", "Ridge"],
     "models.memory": ["Memory"],
     "pretraining.api": ["Pretrainer"],
-    "generation.api": ["Generator", "Corrector"],
+    "generation.api": ["Generator", "Corrector", "Renderer"],
     "analysis.memory_study": ["compare"],
     "loading": ["load"],
     "eval.scores": ["score"],
@@ -37,7 +37,7 @@ _install()
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/14_api.ipynb #b4ada13b
+# %% ../nbs/14_api.ipynb #a3bde443
 if _TYPE_CHECKING:
     from mindeye_mem.analysis.memory_study import compare as compare
     from mindeye_mem.data.splits import split as split
@@ -62,6 +62,7 @@ if _TYPE_CHECKING:
     from mindeye_mem.eval.scores import score as score
     from mindeye_mem.generation.api import Corrector as Corrector
     from mindeye_mem.generation.api import Generator as Generator
+    from mindeye_mem.generation.api import Renderer as Renderer
     from mindeye_mem.loading import load as load
     from mindeye_mem.models.memory import Memory as Memory
     from mindeye_mem.pretraining.api import Pretrainer as Pretrainer

@@ -58,7 +58,7 @@ def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
         {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {}) | ({"action": "extend"} if repeats else {})
     )
 
-# %% ../nbs/15_cli.ipynb #22cfecc8
+# %% ../nbs/15_cli.ipynb #5af14634
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -76,6 +76,8 @@ def _add_training(commands: Any) -> None:
         settings.DecodeConfig,
     )
     prepare.add_argument("--generator", action="store_true", help="Also fetch those of the preset's generator.")
+    prepare.add_argument("--render", action="store_true", help="Also fetch and convert MindEye2's renderer.")
+    prepare.add_settings(settings.RendererConfig, without=("render_size", "render_batch"))
     prepare.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
     add("compare", "Run the memory study.", settings.StudyConfig, settings.DecodeConfig, without=("memory", "control"))
     add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
@@ -92,7 +94,7 @@ def _add_training(commands: Any) -> None:
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
 
-# %% ../nbs/15_cli.ipynb #d0405f17
+# %% ../nbs/15_cli.ipynb #2ce4b982
 def _add_using(commands: Any) -> None:
     def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
         parser: _Parser = commands.add_parser(
@@ -115,9 +117,11 @@ def _add_using(commands: Any) -> None:
     identify.add_argument("--gallery", metavar="FOLDER", help="The pictures to choose from (default: the split's own).")
     identify.add_argument("--top", type=int, metavar="N", help="Pictures to list for each trial [5]")
     identify.add_argument("--out", required=True, metavar="FILE.csv", help="The file to write.")
-    generate = add("generate", "Sample sharp pictures.", settings.SamplingConfig)
+    sampling = settings.SamplingConfig, settings.RendererConfig
+    generate = add("generate", "Sample sharp pictures from a generator or a MindEye2 decoder.", *sampling)
     generate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the pictures.")
-    score = add("eval", "Score a run, or any reconstructions.", settings.SamplingConfig, optional=True)
+    score = add("eval", "Score a run, or any reconstructions.", *sampling, optional=True)
+    score.add_argument("--render", action="store_true", help="Score a MindEye2 decoder's rendered pictures.")
     score.add_argument("--out", metavar="FOLDER", help="Where to write (default: the run's folder, or scores).")
     score.add_argument("--metrics", nargs="+", metavar="NAME", help="Image metrics, such as pixcorr ssim clip [all]")
     score.add_argument("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
@@ -129,7 +133,7 @@ def _add_using(commands: Any) -> None:
         "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
     )
 
-# %% ../nbs/15_cli.ipynb #84ae9871
+# %% ../nbs/15_cli.ipynb #1fb23b5b
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -150,8 +154,10 @@ def parser() -> argparse.ArgumentParser:
     simulate = add("simulate", "Write a simulated study.", settings.SimulationConfig)
     simulate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the study.")
     simulate.add_argument("--layout", choices=["study", "nsd"], help="The layout to write [study]")
-    add("import", "Turn a checkpoint of the reference scripts into a run.", settings.ImportConfig).add_argument(
-        "checkpoint", metavar="FILE.pth", help="The checkpoint."
+    add(
+        "import", "Turn a checkpoint of MindEye2 or its memory scripts into a run.", settings.ImportConfig
+    ).add_argument(
+        "checkpoint", metavar="FILE.pth", help="The checkpoint, here or as OWNER/REPOSITORY/FILE on the hub."
     )
     add("templates", "Write the Slurm templates.").add_argument(
         "--out", metavar="FOLDER", help="A new folder for them [slurm]"

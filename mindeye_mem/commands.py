@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #865fa6ce
+# %% ../nbs/13_commands.ipynb #bff4955f
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from .analysis.memory_study import run_study
 from .bench import bench
@@ -37,7 +38,10 @@ from .eval.report import figure_sections
 from .eval.scores import chosen_metrics, score_pictures, write_csv
 from .eval.sections import curves
 from .files import cache_folder, check_output, read_json, user_path
+from .generation.api import Renderer
 from .generation.fit import fit_corrector, fit_generator
+from .generation.renderer import load_refiner
+from .generation.unclip import converted_unclip
 from .loading import import_checkpoint, load
 from .presets import anchored, resolve, warn_of_idle
 from .pretraining.api import fit_pretrainer
@@ -50,6 +54,7 @@ from mindeye_mem.settings import (
     GeneratorConfig,
     ImportConfig,
     PretrainConfig,
+    RendererConfig,
     SamplingConfig,
 )
 from .targets.cache import cached
@@ -132,11 +137,17 @@ def _train(flags: dict[str, Any]) -> None:
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #d2bc3afc
+# %% ../nbs/13_commands.ipynb #70139e23
 def _prepare(flags: dict[str, Any]) -> None:
     metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
+    render, rendering = flags.pop("render", False), {key: flags.pop(key) for key in _only(RendererConfig, flags)}
     config = _configured(DecodeConfig, flags)
     parts = _parts(config)
+    if render or rendering:
+        renderer = RendererConfig.of(rendering)
+        converted_unclip(renderer.unclip, cache_folder(config.cache_dir), config.trust)
+        if renderer.refiner:
+            load_refiner(renderer.refiner, torch.device("cpu"))
     networks, bands = (
         frozen_networks(config, parts.train),
         NETWORKS[config.design](config).encodes and band_encoder(config),
@@ -223,9 +234,23 @@ def _identify(flags: dict[str, Any]) -> None:
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
-# %% ../nbs/13_commands.ipynb #ea65f93c
+# %% ../nbs/13_commands.ipynb #03631cb4
+def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
+    "A decoder's renderer, or the generator itself."
+    rendering = _only(RendererConfig, flags)
+    if isinstance(model, Decoder):
+        return Renderer(model, flags.get("trust", False), **rendering)
+    if rendering or "render" in flags:
+        raise InputError(
+            f"--{min(rendering, default='render')} applies to a MindEye2 decoder's run, not to a generator's."
+        )
+    return model
+
+
 def _generate(flags: dict[str, Any]) -> None:
-    generator, trials = _opened(flags, "generator", "corrector", need_pictures=False)
+    check_new(Path(flags["out"]))
+    model, trials = _opened(flags, "decoder", "generator", "corrector", need_pictures=False)
+    generator = _picture_maker(model, flags)
     generator.write(trials, flags["out"], **_only(SamplingConfig, flags))
     print(f"Wrote the pictures of {len(trials)} trials, and grid.png, in {flags['out']}")
 
@@ -243,6 +268,8 @@ def _eval(flags: dict[str, Any]) -> None:
             score_pictures(flags["true"], flags["reconstructions"], metrics).save(partial)
         return _print_results(folder)
     model, trials = _opened(flags, "decoder", "generator", "corrector")
+    if not isinstance(model, Decoder) or "render" in flags or _only(RendererConfig, flags):
+        model = _picture_maker(model, flags)
     options = _only(SamplingConfig, flags) | ({"pool": flags["pool"]} if "pool" in flags else {})
     foreign = {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity"}
     if misplaced := flags.keys() & foreign:

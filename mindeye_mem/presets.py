@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['resolve', 'warn_of_idle', 'anchored']
 
-# %% ../nbs/05_presets.ipynb #17d06a13
+# %% ../nbs/05_presets.ipynb #6704ea88
 import glob
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .config import Config
+from .config import Config, read_toml
 from .errors import InputError, listed, warn
 from .files import matching
 from .registry import NETWORKS
@@ -139,26 +139,37 @@ _PRESETS: dict[type[Config], dict[str, dict[str, Any]]] = {
 }
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/05_presets.ipynb #af1c7bea
+# %% ../nbs/05_presets.ipynb #66619e12
+def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
+    "What a run takes over from the one that it starts from, if that one's design asks for it."
+    path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
+    theirs = read_toml(path) if given.get("init_from") and path.is_file() else {}
+    if (design := theirs.get("design")) not in NETWORKS or str(given.get("design", design)).strip().lower() != design:
+        return {}
+    return {key: value for key, value in theirs.items() if key in NETWORKS[design].inherited}
+
+
 def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> _C:
     "Settings of this `kind`: `given`, over its preset (or else `preset`), over the defaults."
+    given = (_inherited(given) if kind is DecodeConfig else {}) | dict(given)
     name = str(given.get("preset", preset)).strip().lower()
     if name not in _PRESETS[kind]:
         raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(_PRESETS[kind])}.")
     defaults = dict(_PRESETS[kind][name])
     if (design := str(given.get("design")).strip().lower()) in NETWORKS:
-        defaults |= NETWORKS[design].defaults
+        defaults |= {**NETWORKS[design].defaults, **NETWORKS[design].by_preset.get(name, {})}
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":
         defaults["min_steps"] //= 10
     return kind.of(defaults | dict(given) | {"preset": name})
 
-# %% ../nbs/05_presets.ipynb #67516a89
+# %% ../nbs/05_presets.ipynb #c7566508
 def warn_of_idle(config: Config) -> None:
     "Warn of settings that differ from the preset's, but have no effect."
     values = config.model_dump()
     usual = type(config).model_construct().model_dump() | _PRESETS[type(config)][values["preset"]]
+    usual |= NETWORKS[values["design"]].by_preset.get(values["preset"], {}) if "design" in values else {}
     for reason, names in config.idle().items():
         if idle := [f"--{name}" for name in names if values[name] != usual[name]]:
             warn(f"No effect {reason}: {listed(idle, 20)}.")

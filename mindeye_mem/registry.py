@@ -42,11 +42,12 @@ class Registry(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(self.entries)
 
-# %% ../nbs/03_registry.ipynb #518b031f
+# %% ../nbs/03_registry.ipynb #e4a48f4e
 NETWORKS = Registry(
     reference="mindeye_mem.decoding.networks:MindEyeDesign",
     compact="mindeye_mem.decoding.networks:CompactDesign",
     light="mindeye_mem.decoding.networks:LightDesign",
+    mindeye2="mindeye_mem.decoding.mindeye2:MindEye2Design",
     ridge="mindeye_mem.decoding.networks:RidgeDesign",
     encoding="mindeye_mem.decoding.networks:EncodingDesign",
 )

@@ -7,7 +7,7 @@ __all__ = ['Subject', 'ROLES', 'Files', 'SPLITTING', 'MemoryName', 'SCENARIOS', 
            'EventsConfig', 'DataConfig', 'BetasConfig', 'JobConfig', 'SeedConfig', 'OptimConfig', 'EngineConfig',
            'MemoryConfig', 'ModelConfig', 'TargetConfig', 'HistoryConfig', 'WindowConfig', 'RecipeConfig',
            'DecodeConfig', 'SiameseConfig', 'PretrainConfig', 'FlowConfig', 'SharpenConfig', 'GeneratorConfig',
-           'CorrectorConfig', 'SimulationConfig', 'SamplingConfig', 'ImportConfig', 'StudyConfig']
+           'CorrectorConfig', 'SimulationConfig', 'SamplingConfig', 'RendererConfig', 'ImportConfig', 'StudyConfig']
 
 # %% ../nbs/04_settings.ipynb #146da2e4
 import re
@@ -203,7 +203,7 @@ class MemoryConfig(Config):
         "The earlier trials that the network reads: none without a memory."
         return self.num_past if MEMORIES[self.memory].reads_history else 0
 
-# %% ../nbs/04_settings.ipynb #2fc764ac
+# %% ../nbs/04_settings.ipynb #7ae15791
 def _design_name(design: str) -> str:
     if (name := design.strip().lower()) not in NETWORKS:
         raise ValueError(f"choose from {', '.join(NETWORKS)}")
@@ -224,8 +224,10 @@ class ModelConfig(MemoryConfig):
     dropout: float | None = option(None, "Dropout in the trunks (default: 0.15 with cat, else 0.25).", ge=0, lt=1)
     norm: Literal["layer", "batch"] = option("layer", "LayerNorm with GELU, or BatchNorm with ReLU.")
     act_first: bool = option(False, "Put the activation before the norm.")
+    prior_blocks: int = option(6, "Layers of MindEye2's diffusion prior; 0 for no prior.", ge=0)
+    prior_heads: int = option(32, "Attention heads in that prior.", ge=1)
 
-# %% ../nbs/04_settings.ipynb #236d866b
+# %% ../nbs/04_settings.ipynb #64bf93f8
 class TargetConfig(Config):
     "What the decoder makes of pictures."
 
@@ -238,8 +240,14 @@ class TargetConfig(Config):
         "network",
         movable=True,
     )
+    token_recipe: Literal["mindeye1", "mindeye2"] = option(
+        "mindeye1", "Tokens as MindEye1 takes them, or as MindEye2 does: unscaled, and without the class token."
+    )
     vae: str = place(
-        "madebyollin/sdxl-vae-fp16-fix", "A diffusers VAE by name or folder, or none.", "network", movable=True
+        "madebyollin/sdxl-vae-fp16-fix",
+        "A diffusers VAE by name or folder, a .pth file of one, or none.",
+        "network",
+        movable=True,
     )
     image_size: int = option(
         224, "Side of decoded pictures. Without a VAE, at most that of the stimuli.", ge=2, le=1024
@@ -266,7 +274,7 @@ class HistoryConfig(Config):
 class WindowConfig(MemoryConfig, HistoryConfig, SeedConfig):
     "All that windows read."
 
-# %% ../nbs/04_settings.ipynb #a243c0cd
+# %% ../nbs/04_settings.ipynb #00ac6941
 class RecipeConfig(TargetConfig, HistoryConfig):
     "The decoder's training and losses."
 
@@ -275,6 +283,7 @@ class RecipeConfig(TargetConfig, HistoryConfig):
     contrastive_weight: float = option(1, "Weight of the contrastive loss.", ge=0)
     temperature_scale: float = option(1, "Factor on the contrastive temperatures.", gt=0)
     blurry_weight: float | None = option(None, "Weight of the latents' MSE (default: as in the reference).", ge=0)
+    prior_weight: float = option(30, "Weight of the prior's MSE, in MindEye2.", ge=0)
     memory_decay: float | None = option(None, "Weight decay of the memory's compressor (default: as the rest).", ge=0)
     pretrained: str = place("", "A `pretrain` run, for --memory siamese.")
     pretrained_mode: Literal["frozen", "finetune", "scratch"] = option("frozen", "How its weights are used.")
@@ -410,22 +419,42 @@ SCENARIOS: dict[str, dict[str, float]] = {
     "null": {"drift_coefficient": 0, "carry_over": 0},
 }
 
-# %% ../nbs/04_settings.ipynb #4962ce3b
+# %% ../nbs/04_settings.ipynb #e91d9f3f
 class SamplingConfig(Config):
     "How a trained generator samples. What is not given is as in its run."
 
     seed: int = option(0, "Seed of the noise.", ge=0)
     guidance: float | None = option(None, "Guidance weight; 1 is none.", ge=0)
     guidance_interval: list[float] | None = option(None, "Range of t with guidance.", min_length=2, max_length=2)
-    sample_steps: int | None = option(None, "Euler steps in a segment.", ge=1)
+    sample_steps: int | None = option(None, "Euler steps in a segment, or in all for MindEye2's renderer.", ge=1)
     raw: bool = option(False, "Use the generator's last weights, not their moving average.")
+    best_of: int = option(1, "Draw so many samples, and keep the one that fits the brain best.", ge=1, le=1024)
+    encoding: str = place("", "A run whose encoding model judges that fit (default: the decoder's own).")
+    average_repeats: bool = option(False, "One reconstruction for each picture, from all of its trials.")
+
+
+class RendererConfig(Config):
+    "MindEye2's renderer."
+
+    unclip: str = place(
+        "pscotti/mindeyev2/unclip6_epoch0_step110000.ckpt",
+        "The unCLIP checkpoint: a file, OWNER/REPOSITORY/FILE on the hub, or a converted folder.",
+        "network",
+    )
+    refiner: str = place(
+        "", "Also refine with SDXL: sdxl for the base model, or a file or diffusers folder.", "network"
+    )
+    render_size: int = option(768, "Side at which to render. Pictures are kept at up to 256.", ge=32, multiple_of=32)
+    render_batch: int = option(0, "Pictures rendered at once; 0 for 4 on a GPU and 1 on a CPU.", ge=0)
 
 
 class ImportConfig(Config):
     "The settings of `mindeye_mem import`."
 
     preset: Literal["reference", "compact"] = option("reference", "Keep the network, or fold it.")
-    subj: int = option(1, "The subject that it was trained on.", ge=0)
+    subj: int = option(
+        1, "The subject that it was trained on (default: 1, or for MindEye2 by NSD's voxel counts).", ge=0
+    )
     padding: int = option(5, "Columns of zeros that the script added to the voxels.", ge=0)
     trust: bool = option(False, "Unpickle more than tensors. A pickle can run any code.")
     image_encoder: str = place(

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 import torch
 
+from mindeye_mem._examples import small_clip
 from mindeye_mem.cli import main
 from mindeye_mem.train.checkpoint import Checkpoints, read_weights
 
@@ -117,8 +118,10 @@ def test_kill_9_at_random_moments(launch, quick):
     assert_same("unbroken", "killed")
 
 
-def test_pretraining_resumes_exactly(launch, study):
-    command = ["pretrain", "--data_path", study, "--preset", "tiny", "--max_steps", 60, "--ckpt_steps", 7]
+@pytest.mark.parametrize("task", ["pretrain", "train --design mindeye2", "train --image_encoder wide"])
+def test_other_tasks_resume_exactly(launch, study, task):
+    small_clip("wide", outputs=512)  # tokens that are learned in their principal coordinates
+    command = [*task.split(), "--data_path", study, "--preset", "tiny", "--max_steps", 40, "--ckpt_steps", 7]
     job = launch(*command, "--model_name", "stopped")
     wait_until(lambda: saved_step("stopped"), job)
     job[0].terminate()
@@ -210,6 +213,8 @@ def test_two_ranks_match_one_in_the_other_tasks(launch, cli, study, quick):
     plain = ["--feature_net", "none", "--n_samples_save", 0, "--batch_size", 7]
     commands = {
         "pretrain": ["pretrain", "--data_path", study, "--preset", "tiny", "--batch_size", 7],
+        "mindeye2": ["train", *quick, "--design", "mindeye2", "--memory", "filter", "--batch_size", 7],
+        "narrowed": ["train", *quick, "--image_encoder", small_clip(outputs=512), "--dropout", 0],
         "flow": ["train-generator", "runs/decoder", "--width", 32, "--align_weight", 0, *plain],
         "corrector": ["train-corrector", "runs/flow1", "--width", 8, *plain],
     }

@@ -1,8 +1,10 @@
 """The checks of `make gpu`, small and on the CPU, so that they keep working between visits to a GPU."""
 
 import json
+import os
 import runpy
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,9 +15,9 @@ GPU = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/gpu.py"))
 
 
 @pytest.mark.parametrize("check", GPU["CHECKS"], ids=lambda check: check.__name__)
-def test_checks(check):
-    if check.__name__.startswith("compiled") and not shutil.which("g++"):
-        pytest.skip("Inductor needs a C++ compiler on a CPU")
+def test_checks(check, monkeypatch):
+    if not os.environ.get("MINDEYE_MEM_INDUCTOR"):  # Inductor takes two minutes here, so the graph is only traced
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     assert check(torch.device("cpu"))
 
 

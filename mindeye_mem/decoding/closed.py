@@ -6,7 +6,7 @@
 __all__ = ['band_encoder', 'FitInputs', 'encode_subject', 'read_forms', 'standardised_subjects', 'cleaned_windows',
            'copy_closed_forms']
 
-# %% ../../nbs/decoding/05_closed.ipynb #30b51de9
+# %% ../../nbs/decoding/05_closed.ipynb #c68aa945
 import shutil
 from collections.abc import Mapping
 from functools import partial
@@ -24,7 +24,7 @@ from ..datasets.write import write_map
 from .encoding import Encoded, fit_encoding
 from .task import Targets
 from ..errors import InputError, warn
-from ..files import atomic
+from ..files import Array, atomic
 from ..models.closed import ClosedForm, cleaned, from_tensors
 from ..runs import Run
 from ..settings import Subject, TargetConfig, WindowConfig, subject_label, subject_text
@@ -47,7 +47,7 @@ def band_encoder(config: TargetConfig) -> tuple[str, BandEncoder]:
         warn(f"The encoding model goes without middle features, and may find fewer pictures. {error}")
         return "none", load_features("none")
 
-# %% ../../nbs/decoding/05_closed.ipynb #b2f30731
+# %% ../../nbs/decoding/05_closed.ipynb #c81ae05d
 class FitInputs(NamedTuple):
     "What the closed forms of a run are fitted from, besides the trials."
 
@@ -56,6 +56,10 @@ class FitInputs(NamedTuple):
     targets: Targets
     cache: Path
     bands: BandEncoder | None
+
+    def latents(self, images: Array) -> torch.Tensor:
+        "These pictures' latents, as flat rows on the host."
+        return self.targets.latents[images].flatten(1).float().cpu()
 
 
 def encode_subject(train: Trials, config: WindowConfig, inputs: FitInputs, bands: BandEncoder) -> Encoded:

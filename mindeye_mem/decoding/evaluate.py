@@ -48,8 +48,9 @@ def window_subsets(again: Array) -> dict[str, Array]:
     masks = {"also": again, "not": ~again} if 0 < again.mean() < 1 else {}
     return {f"trials whose image is {word} in their window": mask for word, mask in masks.items()}
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #63c43cdb
-def _averaged(outputs: Tensor, own: Array) -> Tensor:
+# %% ../../nbs/decoding/12_evaluate.ipynb #3c2f4160
+def averaged(outputs: Tensor, own: Array) -> Tensor:
+    "The mean of the rows of `outputs` that have each number in `own`."
     totals = outputs.new_zeros(own.max() + 1, *outputs.shape[1:]).index_add_(0, torch.from_numpy(own), outputs)
     return totals.div_(torch.from_numpy(np.bincount(own)).view(-1, *[1] * (outputs.ndim - 1)))
 
@@ -79,7 +80,7 @@ def _streamed(gallery: Gallery, trials: Trials, own: Array) -> tuple[Tensor, Ten
         sums[0] += carried[1] * (carried[0] == first).item()  # a picture's trials may straddle two blocks
         summed[first : first + len(sums)], carried = sums.norm(dim=1), (own[picks[-1]], sums[-1].clone())
     scores, cosines, latents, lengths = (torch.cat(part)[order.argsort()] for part in zip(*parts))
-    totals = _averaged(cosines * lengths[:, None], own) * torch.from_numpy(np.bincount(own))[:, None]
+    totals = averaged(cosines * lengths[:, None], own) * torch.from_numpy(np.bincount(own))[:, None]
     return scores, cosines, latents, totals / summed[:, None].clamp(min=1e-12)
 
 
@@ -88,10 +89,10 @@ def _retrievals(
 ) -> tuple[dict[str, dict[str, Array]], dict[str, Array], Tensor]:
     "Each set's hits by metric, what the single trials retrieved, and their latents."
     gallery, own = open_gallery(fitted, trials), np.unique(trials.images, return_inverse=True)[1]
-    scores, cosines, latents, averaged = _streamed(gallery, trials, own)
+    scores, cosines, latents, pooled = _streamed(gallery, trials, own)
     sets = {"single trials": (scores, cosines, own)}
     if len(gallery.images) < len(own):
-        sets["averaged repeats"] = (_averaged(scores, own), averaged, np.arange(own.max() + 1))
+        sets["averaged repeats"] = (averaged(scores, own), pooled, np.arange(own.max() + 1))
     hits = {}
     for name, (values, plain, at) in sets.items():
         hits[name] = retrieval(_comparable(fitted, values, plain.numpy()), at, pool)
@@ -100,13 +101,13 @@ def _retrievals(
     found = {"rank": outranking(scores.numpy(), own) + 1, "retrieved": gallery.names[scores.numpy().argmax(1)]}
     return hits, found, latents
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #54c29d01
+# %% ../../nbs/decoding/12_evaluate.ipynb #2a5f921b
 def _subject(
     fitted: DecoderRun, trials: Trials, metrics: Sequence[str], pool: int
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     images, own = np.unique(trials.images, return_inverse=True)
     hits, retrieved, latents = _retrievals(fitted, trials, pool := min(pool, len(images)))
-    sets = {"single trials": (latents, own), "averaged repeats": (_averaged(latents, own), np.arange(len(images)))}
+    sets = {"single trials": (latents, own), "averaged repeats": (averaged(latents, own), np.arange(len(images)))}
     pictures = {name: (fitted.pictures(sets[name][0]), sets[name][1]) for name in hits}
     rows = [
         score_row(name, metric, values, sets[name][1], min(1, int(metric[-1]) / pool), pool)

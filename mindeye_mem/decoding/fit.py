@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/10_fit.ipynb #4cc7d5da
+# %% ../../nbs/decoding/10_fit.ipynb #9b95c171
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -26,8 +26,8 @@ from ..datasets.record import data_facts, store_data
 from .closed import FitInputs, band_encoder, cleaned_windows, copy_closed_forms
 from .join import join_network
 from .networks import Design
-from .run import DecoderRun, build_network
-from .task import DecodeTask, Targets
+from .run import DecoderRun, build_network, scale_doubt
+from .task import Targets
 from ..devices import quick_products
 from ..errors import InputError, progress, warn
 from ..files import cache_folder, fingerprint, write_array, write_json
@@ -63,7 +63,7 @@ def pretrained_parts(config: DecodeConfig, parts: Split) -> tuple[Scaler, Facts]
     facts: Facts = {"siamese": {"settings": settings, "voxels": run.facts["voxels"]}}
     return load_scaler(run.path / "scaler.safetensors"), facts
 
-# %% ../../nbs/decoding/10_fit.ipynb #f5f1dc4d
+# %% ../../nbs/decoding/10_fit.ipynb #3c5bc7f2
 def frozen_networks(config: TargetConfig, train: Trials) -> tuple[Encoder, Codec]:
     "The image encoder and the VAE for these training trials."
     stimuli, images = train.stimuli, np.unique(train.labelled.images)
@@ -73,7 +73,7 @@ def frozen_networks(config: TargetConfig, train: Trials) -> tuple[Encoder, Codec
             "Check the labels, the split, --num_sessions and the held-out fractions."
         )
     size = stimuli.side(images, config.image_size) if config.vae == "none" else config.image_size
-    return load_encoder(config.image_encoder, size), load_codec(config.vae, size)
+    return load_encoder(config.image_encoder, size, recipe=config.token_recipe), load_codec(config.vae, size)
 
 
 def fill_cache(config: DecodeConfig, parts: Split, encoder: Encoder, codec: Codec, device: torch.device) -> Targets:
@@ -88,7 +88,7 @@ def fill_cache(config: DecodeConfig, parts: Split, encoder: Encoder, codec: Code
     tokens, latents, *pictures = (cached(net, stimuli, np.concatenate(images[:2]), cache, device) for net in nets)
     return Targets(tokens, latents, encoder, codec, *pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #18874b0f
+# %% ../../nbs/decoding/10_fit.ipynb #839d11be
 def plan_memory(
     config: DecodeConfig, facts: Mapping[str, Any], net: nn.Module, team: Team, data: int, growth: int = 0
 ) -> int:
@@ -101,6 +101,7 @@ def plan_memory(
             torch.empty(2, slots, dtype=torch.bool),
         )
         per_row = activations(build_network(config, facts), *window, torch.empty(2, dtype=torch.long))
+    per_row += NETWORKS[config.design](config).activations(shapes)
     per_row += 4 * slots * shapes.voxels + 8 * math.prod(shapes.tokens)  # the batch itself, and the loss
     budget = estimate(net, config, team, per_row)
     return announce(budget, config, team.device, data, cache_folder(config.cache_dir), growth)
@@ -125,24 +126,39 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_b
     pictures = moved(targets.pictures) if targets.pictures else None
     return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #8c2a769e
-def _changed_inputs(config: DecodeConfig, scaler: Scaler) -> list[str]:
-    "Name parts of the input layers that must not be copied, since that subject's number meant other voxels."
-    if not (config.init_from and (path := Path(config.init_from, "scaler.safetensors")).exists()):
-        return []
-    theirs = load_scaler(path).gains
-    return [
-        f".subject.{s}."
-        for s, gain in scaler.gains.items()
-        if s in theirs and not np.array_equal(gain > 0, theirs[s] > 0)
-    ]
+# %% ../../nbs/decoding/10_fit.ipynb #acf75993
+def _source_scaler(config: DecodeConfig) -> Scaler:
+    path = Path(config.init_from, "scaler.safetensors")
+    return load_scaler(path) if config.init_from and path.exists() else Scaler({}, {})
+
+
+def _scaler(config: DecodeConfig, train: Trials) -> Scaler:
+    "The training trials' statistics. But weights that read standardised betas as they are keep getting them so."
+    scaler, theirs = fit_scaler(train), _source_scaler(config)
+    for subject in scaler.gains.keys() & theirs.gains.keys():
+        mean, gain = theirs.means[subject], theirs.gains[subject]
+        betas = thinned(train[train.table["subject"] == subject], 200).betas[:, : len(scaler.gains[subject])]
+        as_they_are = not mean.any() and (gain == 1).all() and len(gain) == betas.shape[1]
+        if as_they_are and np.isfinite(betas).all() and not scale_doubt(betas):
+            scaler.means[subject], scaler.gains[subject] = mean, gain
+    return scaler
+
+
+def _shared_subjects(config: DecodeConfig, scaler: Scaler) -> tuple[list[str], list[str]]:
+    "Name parts of the source's input layers: of subjects whose number meant other voxels there, and of the others."
+    theirs = _source_scaler(config).gains
+    same = {s: np.array_equal(gain > 0, theirs[s] > 0) for s, gain in scaler.gains.items() if s in theirs}
+    return [f".subject.{s}." for s in same if not same[s]], [f".subject.{s}.weight" for s in same if same[s]]
 
 
 def _empty_network(config: DecodeConfig, facts: Facts, team: Team) -> nn.Module:
     "The network on the meta device, frozen as it will be. It must fit."
     with torch.device("meta"):
         net: nn.Module = build_network(config, facts).requires_grad_(NETWORKS[config.design].trained)
-    freeze(net, config.freeze, set(read_any_weights(config.init_from)) if config.freeze and config.init_from else set())
+    if NETWORKS[config.design].trained:
+        freeze(
+            net, config.freeze, set(read_any_weights(config.init_from)) if config.freeze and config.init_from else set()
+        )
     check_fits(net, config, team)
     return net
 
@@ -157,7 +173,7 @@ def _initial_network(config: DecodeConfig, facts: Facts, scaler: Scaler, team: T
             {"order": saved["order"]} if config.pretrained_mode == "scratch" else saved, strict=False
         )
         siamese.requires_grad_(config.pretrained_mode != "frozen")
-    return net, adapt(net, config, _changed_inputs(config, scaler))
+    return net, adapt(net, config, *_shared_subjects(config, scaler)) if NETWORKS[config.design].trained else set()
 
 
 def _store_mean_picture(run: Run, train: Trials, size: int) -> None:
@@ -199,7 +215,7 @@ def _finish(
             fitted.features = bands[1]
         join_network(fitted, train, valid)
 
-# %% ../../nbs/decoding/10_fit.ipynb #d58a9bae
+# %% ../../nbs/decoding/10_fit.ipynb #b1eccccb
 @quick_products()
 def _narrowed(net: Any, targets: Targets, views: list[Trials], run: Run, team: Team, seed: int) -> tuple[Targets, Any]:
     path, images = run.path / "token_blends.npy", views[0].images
@@ -222,18 +238,18 @@ def _train_network(
         targets, axes = _narrowed(net, targets, views, run, team, config.seed)
     filtered = design.takes_filtered(net)
     windows = [cleaned_windows(view, inputs.scaler, config, run, team.device, filtered) for view in views]
-    task = DecodeTask(net, config, windows[0], windows[1], place(windows, targets, config, free_bytes), team)
+    task = design.task(net, config, windows[0], windows[1], place(windows, targets, config, free_bytes), team)
     task.axes = axes
     train(task, config, run)
 
-# %% ../../nbs/decoding/10_fit.ipynb #1c24c4dd
+# %% ../../nbs/decoding/10_fit.ipynb #c037c26b
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team, labelled = join_team(), [view.labelled for view in parts]
     encoder, codec = frozen_networks(config, parts.train)
     design: Design = NETWORKS[config.design](config)
     bands = band_encoder(config) if design.encodes else None
-    scaler, facts = pretrained_parts(config, parts) if config.pretrained else (fit_scaler(parts.train), Facts())
+    scaler, facts = pretrained_parts(config, parts) if config.pretrained else (_scaler(config, parts.train), Facts())
     images = np.unique(np.concatenate([view.images for view in labelled[:2]]))
     cache = cache_folder(config.cache_dir)
     facts |= data_facts(parts) | {"image_encoder": encoder.key, "vae": codec.key, "image_size": codec.size}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Design', 'MindEyeDesign', 'CompactDesign', 'LightDesign', 'RidgeDesign', 'EncodingDesign']
 
-# %% ../../nbs/decoding/06_networks.ipynb #01d56467
+# %% ../../nbs/decoding/06_networks.ipynb #af38f36c
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -19,6 +19,7 @@ from ..data.trials import Trials
 from .closed import FitInputs, cleaned_windows, encode_subject
 from .encoding import Encoded
 from .ridge import RANK, fit_ridge, ridge_cleaning
+from .task import DecodeTask
 from ..errors import InputError
 from ..files import Array
 from ..models.blocks import Shapes, Variant
@@ -33,11 +34,14 @@ from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, Optim
 from ..targets.components import WIDE
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/06_networks.ipynb #1e420c8d
+# %% ../../nbs/decoding/06_networks.ipynb #418323dd
 class Design(ABC):
     "A kind of network, for one run's settings."
 
     defaults: ClassVar[Mapping[str, Any]] = {}  # laid over the preset
+    by_preset: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # and over those
+    inherited: ClassVar[Collection[str]] = ()  # the settings that `--init_from` such a run brings along
+    task: ClassVar[type[DecodeTask]] = DecodeTask
     estimator: ClassVar[str] = "Decoder"  # the class that `load` gives
     trained: ClassVar[bool] = True
     variant: ClassVar[Variant] = Variant()
@@ -80,7 +84,15 @@ class Design(ABC):
 
     def idle(self) -> Collection[str]:
         "The settings that it has no use for."
-        return []
+        return ["prior_blocks", "prior_heads", "prior_weight"]
+
+    def activations(self, shapes: Shapes) -> int:
+        "The numbers that a row takes in training, beyond those of the network's `forward`."
+        return 0
+
+    def has_raw_latents(self, facts: Mapping[str, Any]) -> bool:
+        "Whether its latents are unscaled and of pictures in [0, 1], as the reference scripts made them."
+        return "imported" in facts
 
     def centre(self, net: Any, latents: Table, images: Array) -> None:
         "Set what a new network knows of its training pictures before the first step."
@@ -129,11 +141,7 @@ class CompactDesign(MindEyeDesign):
 
     variant = Variant(folded=True)
 
-# %% ../../nbs/decoding/06_networks.ipynb #e62a7474
-def _latents(inputs: FitInputs, images: Array) -> Tensor:
-    return inputs.targets.latents[images].flatten(1).float().cpu()
-
-
+# %% ../../nbs/decoding/06_networks.ipynb #cf584101
 class LightDesign(MindEyeDesign):
     "The network of `tiny` and `small`."
 
@@ -146,7 +154,7 @@ class LightDesign(MindEyeDesign):
 
     def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "See `Design.read_out`."
-        return encoded.readout(lambda images: _latents(inputs, images))
+        return encoded.readout(inputs.latents)
 
     def centre(self, net: MindEye, latents: Table, images: Array) -> None:
         "See `Design.centre`."
@@ -206,7 +214,7 @@ class RidgeDesign(_Solved):
         own = filter_weights(net.autocorrelation, mask) if isinstance(net, RidgeNet) else 0
         return super().lag_weights(net, form, mask) + own
 
-# %% ../../nbs/decoding/06_networks.ipynb #afa55d28
+# %% ../../nbs/decoding/06_networks.ipynb #5c2b8daf
 class EncodingDesign(_Solved):
     "The encoding model alone."
 
@@ -232,7 +240,7 @@ class EncodingDesign(_Solved):
         "See `Design.read_out`."
 
         def targets(images: Array) -> Tensor:
-            return torch.cat([unit(inputs.targets.tokens[images]).cpu(), _latents(inputs, images)], 1)
+            return torch.cat([unit(inputs.targets.tokens[images]).cpu(), inputs.latents(images)], 1)
 
         both = encoded.readout(targets, net.rank)
         net.assign(subject, encoded.model.mean, encoded.model.read, both.weights, both.mean)

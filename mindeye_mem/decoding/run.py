@@ -202,7 +202,7 @@ class Decoded(NamedTuple):
     latents: Tensor  # of the picture
     responses: Tensor  # the cleaned trials, which the encoding model scores
 
-# %% ../../nbs/decoding/07_run.ipynb #5ae90c8c
+# %% ../../nbs/decoding/07_run.ipynb #30529ca5
 class DecoderRun(RunData):
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -232,14 +232,14 @@ class DecoderRun(RunData):
     @cached_property
     def encoder(self) -> Encoder:
         "The image encoder."
-        encoder = load_encoder(self.config.image_encoder, self.run.facts["image_size"])
+        encoder = load_encoder(self.config.image_encoder, self.run.facts["image_size"], recipe=self.config.token_recipe)
         self._check_network("image_encoder", encoder)
         return encoder
 
     @cached_property
     def codec(self) -> Codec:
         "The VAE, or its stand-in."
-        codec = load_codec(self.config.vae, self.run.facts["image_size"], legacy="imported" in self.run.facts)
+        codec = load_codec(self.config.vae, self.run.facts["image_size"], self.design.has_raw_latents(self.run.facts))
         self._check_network("vae", codec)
         return codec
 

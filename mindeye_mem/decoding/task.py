@@ -84,7 +84,7 @@ def _mixed_shared(windows: Windows, picks: Array, keep: Array, mine: Array, othe
     past = replace(past, places=past.places[own], partners=past.places[theirs], share=kept)
     return Window(_blend(current[own], current[theirs], kept), past, mask[own] & mask[theirs], subject[own])
 
-# %% ../../nbs/decoding/01_task.ipynb #b9b96ee7
+# %% ../../nbs/decoding/01_task.ipynb #3aa21070
 class DecodeTask(Task):
     "Train a `MindEye` on labelled windows."
 
@@ -139,17 +139,27 @@ class DecodeTask(Task):
             temperature = config.temperature_scale * TEMPERATURE
             rows = send(mix_weights(images, partner, share), device)
             weights = torch.stack([rows, rows.T])
+            mostly = np.where(share < 0.5, images[partner], images)
         else:
             with quick:
                 window = self.windows.gather(picks[mine], keep[mine], self.shared)
             soft_epoch, soft_epochs = step.epoch - mixed_epochs, step.epochs - mixed_epochs
             temperature = config.temperature_scale * soft_temperature(soft_epoch, soft_epochs)
-            weights = soft_weights(tokens, temperature).repeat(2, 1, 1)
+            weights, mostly = soft_weights(tokens, temperature).repeat(2, 1, 1), images
         sent = {"temperature": send(np.array(temperature, np.float32), device), "images": send(images, device)}
-        return {"window": window, "tokens": tokens, "latent": latent, "weights": weights} | sent
+        return (
+            {"window": window, "tokens": tokens, "latent": latent, "weights": weights} | sent | self.more(mostly, step)
+        )
+
+    def more(self, images: Array, step: Step) -> Batch:
+        "What a subclass adds to a batch whose rows show, or are mostly made of, these images."
+        return {}
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        tokens, latent = self.model(*batch["window"])
+        return self.losses(batch, *self.model(*batch["window"]))
+
+    def losses(self, batch: Batch, tokens: Tensor, latent: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        "The loss of these predictions, and scalars to log."
         images = batch["images"]
         with torch.autocast(images.device.type, enabled=False):
             cosines = self.team.gather(unit(tokens) @ batch["tokens"].T, len(images))

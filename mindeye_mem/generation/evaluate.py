@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #e5d0498a
+# %% ../../nbs/generation/04_evaluate.ipynb #7d86f9b4
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from ..data.stimuli import write_picture
+from ..data.stimuli import square, write_picture
 from ..data.trials import Trials, subject_number
 from ..datasets.write import new_folder
 from ..decoding.caveats import run_caveats, scored_fingerprint
-from ..decoding.evaluate import by_subject, mean_picture
+from ..decoding.evaluate import averaged, by_subject, mean_picture
+from ..decoding.run import DecoderRun
 from ..errors import InputError, listed, progress, warn
 from ..eval.images import two_way
 from ..eval.plots import render_pictures
@@ -29,84 +30,119 @@ from ..eval.realism import FeatureNet, realism
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, chosen_metrics, picture_figures, score_row
 from ..eval.sections import curves, examples, labels, save_picture, true_pictures
-from ..files import PathLike
-from .run import GeneratorRun, decoded_coordinates, feature_net, weights_digest
-from ..models.sampler import sample
+from ..files import Array, PathLike
+from .renderer import RendererRun
+from .run import GeneratorRun, PictureSource, feature_net, weights_digest
+from .select import brain_fit, responses_of
+from ..runs import open_run
 from ..settings import SamplingConfig, subject_text
 
-# %% ../../nbs/generation/04_evaluate.ipynb #ffba4ee6
+# %% ../../nbs/generation/04_evaluate.ipynb #d18381cb
+def _groups(trials: Trials, average_repeats: bool) -> Array:
+    "For each trial, the number of the reconstruction that it goes into."
+    if not average_repeats:
+        return np.arange(len(trials))
+    if len(trials.labelled) < len(trials):
+        raise InputError("--average_repeats needs to know each trial's picture. Drop it, or give the events.")
+    return np.array(trials.table.groupby(["subject", "image"], sort=False).ngroup())
+
+
 class Reconstructions:
     "Pictures of some trials, by kind."
 
-    def __init__(self, chain: GeneratorRun, trials: Trials, config: SamplingConfig) -> None:
-        self.chain, self.trials, self.seed = chain, trials, config.seed
-        self.flow = chain.config.changed(**config.model_dump(exclude={"seed", "raw"}, exclude_none=True))
-        tokens, self.latents = chain.fitted.outputs(chain.fitted.windows(trials))
-        self.decoded = decoded_coordinates(chain.net.channel, tokens, self.latents)
+    def __init__(self, chain: PictureSource, trials: Trials, config: SamplingConfig) -> None:
+        self.chain, self.config, self.seed = chain, config, config.seed
+        windows, groups = chain.fitted.windows(trials), _groups(trials, config.average_repeats)
+        self.trials = trials[np.isin(np.arange(len(trials)), np.unique(groups, return_index=True)[1])]
+        if config.best_of > 1:
+            self.selector = DecoderRun(open_run(config.encoding, "decoder")) if config.encoding else chain.fitted
+            self.responses = averaged(responses_of(self.selector, trials), groups)
+        elif config.encoding:
+            raise InputError("--encoding chooses among several samples. Ask for those with --best_of.")
+        decoded, latents = chain.conditions(windows)
+        self.decoded, self.latents = averaged(decoded.cpu(), groups).to(decoded.device), averaged(latents, groups)
 
-    def _sampled(self, decoded: Tensor, draw: int = 0, corrected: bool = False) -> Tensor:
-        net = self.chain.net
-        keys = zip(map(subject_number, self.trials.table["subject"]), self.trials.table["trial"])
-        sources = [np.random.default_rng([self.seed, draw, *key]) for key in keys]
-        noise = torch.from_numpy(np.stack([rng.standard_normal(net.channel.shape, np.float32) for rng in sources]))
-        fast = self.flow.stage == 2
-        correct = self.chain.corrector if corrected else None
-        pictures = []
-        for start, given in progress(list(zip(noise.split(32), decoded.split(32))), "Sampling"):
-            state = sample(net.flow, start.to(given.device), net.channel.condition(given), self.flow, fast, correct)
-            pictures.append(self.chain.fitted.pictures(net.channel.natural(state)))
-        return torch.cat(pictures)
+    @property
+    def flow(self) -> Any:
+        "A generator's settings, with those for sampling."
+        return cast(GeneratorRun, self.chain).flow(self.config)
+
+    def _draw(self, draws: Array | int, kind: str = "sample", shift: int = 0) -> Tensor:
+        table = self.trials.table
+        numbers = zip(
+            np.broadcast_to(draws, len(table)).tolist(), map(subject_number, table["subject"]), table["trial"]
+        )
+        return self.chain.draw(self.decoded.roll(shift, 0), [[self.seed, *key] for key in numbers], self.config, kind)
+
+    def _best(self, shift: int = 0) -> tuple[Tensor, Array]:
+        "The best sample of each trial, or of the trial `shift` before it, and which draw that is."
+        best, draws = self._draw(0, shift=shift), np.zeros(len(self.trials), int)
+        if self.config.best_of > 1:
+            brains = self.responses.roll(shift, 0), np.roll(self.trials.table["subject"].to_numpy(), shift)
+            highest = brain_fit(self.selector, *brains, best)
+            for draw in progress(range(1, self.config.best_of), "Choosing"):
+                pictures = self._draw(draw, shift=shift)
+                better = np.flatnonzero((fits := brain_fit(self.selector, *brains, pictures)) > highest).tolist()
+                best[better], draws[better], highest = pictures[better], draw, np.maximum(fits, highest)
+        return best, draws
+
+    @cached_property
+    def _sample(self) -> tuple[Tensor, Array]:
+        return self._best()
 
     @cached_property
     def _blur(self) -> Tensor:
         return self.chain.fitted.pictures(self.latents)
 
-    @cached_property
-    def _sample(self) -> Tensor:
-        return self._sampled(self.decoded)
+    def _kinds(self, *more: str) -> list[str]:
+        possible = [kind for kind in more if kind != "blend" or "blur" in self.chain.kinds]
+        return list(dict.fromkeys([*self.chain.kinds, *possible]))
 
     def __getitem__(self, kind: str) -> Tensor:
+        if kind not in (known := self._kinds("blend", "mean", "shuffled")):
+            raise InputError(f"This run cannot make {kind!r}. Choose from {listed(known)}.")
         match kind:
             case "blur":
                 return self._blur
             case "sample":
-                return self._sample
-            case "corrected" if self.chain.corrector:
-                return self._sampled(self.decoded, corrected=True)
-            case "blend":
-                return 0.75 * self._sample + 0.25 * self._blur
+                return self._sample[0]
+            case "blend" | "refined blend":
+                sharp = self["sample" if kind == "blend" else "refined"]
+                return 0.75 * sharp + 0.25 * square(self._blur, sharp.shape[-1])
             case "mean":
-                return torch.stack([self._sample, *(self._sampled(self.decoded, draw) for draw in (1, 2, 3))]).mean(0)
+                return torch.stack([self._draw(draw) for draw in range(4)]).mean(0)
             case "shuffled":
-                return self._sampled(self.decoded.roll(len(self.decoded) // 2, 0))
-        known = listed(self._kinds("blend", "mean", "shuffled"))
-        raise InputError(f"This run cannot make {kind!r}. Choose from {known}.")
-
-    def _kinds(self, *more: str) -> list[str]:
-        return ["blur", "sample", *(["corrected"] if self.chain.corrector else []), *more]
+                return self._best(len(self.trials) // 2)[0]
+        return self._draw(self._sample[1], kind)
 
     def rows(self, *more: str) -> dict[str, Tensor]:
-        "The blurs, the samples, the corrected samples if there is a corrector, and `more` kinds."
+        "The kinds of picture that are written, and `more`."
         return {kind: self[kind] for kind in self._kinds(*more)}
 
-# %% ../../nbs/generation/04_evaluate.ipynb #8b3012b0
-def _grid(chain: GeneratorRun, trials: Trials, config: SamplingConfig) -> Image:
+# %% ../../nbs/generation/04_evaluate.ipynb #b255d684
+def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image:
     shown = examples(trials.labelled or trials, 8)
+    if config.average_repeats:
+        pairs = [pd.MultiIndex.from_frame(view.table[["subject", "image"]]) for view in (trials, shown)]
+        shown = trials[pairs[0].isin(pairs[1])]
+    made, best = Reconstructions(chain, shown, config), f"\nbest of {config.best_of}" * (config.best_of > 1)
+    shown = made.trials
     rows = {"seen": true_pictures(shown, shown.images)} if trials.recording.stimuli and len(shown.labelled) else {}
-    names = {"mean": "mean of 4", "shuffled": "shuffled\nbrain"}
-    for kind, row in Reconstructions(chain, shown, config).rows(*names).items():
+    names = {"sample": f"sample{best}", "mean": "mean of 4", "shuffled": f"shuffled\nbrain{best}"}
+    for kind, row in made.rows(*names).items():
         rows[names.get(kind, kind)] = row
     return render_pictures(rows, trials.recording.simulated)
 
-# %% ../../nbs/generation/04_evaluate.ipynb #cea97d13
-def write_pictures(chain: GeneratorRun, trials: Trials, out: PathLike, config: SamplingConfig) -> None:
+# %% ../../nbs/generation/04_evaluate.ipynb #52c9b486
+def write_pictures(chain: PictureSource, trials: Trials, out: PathLike, config: SamplingConfig) -> None:
     "Write a new folder with `grid.png`, and a folder for each kind with a picture for each trial."
     chain.fitted.check(trials)
     with new_folder(out, trials.recording.simulated) as folder:
-        for kind, pictures in Reconstructions(chain, trials, config).rows().items():
-            (folder / kind).mkdir()
-            for subject, trial, picture in zip(trials.table["subject"], trials.table["trial"], pictures):
-                write_picture(folder / kind / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
+        made = Reconstructions(chain, trials, config)
+        for kind, pictures in made.rows().items():
+            (own := folder / kind.replace(" ", "-")).mkdir()
+            for subject, trial, picture in zip(made.trials.table["subject"], made.trials.table["trial"], pictures):
+                write_picture(own / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
         _grid(chain, trials, config).save(folder / "grid.png")
 
 # %% ../../nbs/generation/04_evaluate.ipynb #a5caddf6
@@ -121,9 +157,9 @@ def _feature_figures(net: FeatureNet, true: Tensor, pictures: dict[str, Tensor])
             rows.append({"scored": kind, "metric": name, "value": value, "n": len(own), "note": note})
     return rows
 
-# %% ../../nbs/generation/04_evaluate.ipynb #2824d7ed
+# %% ../../nbs/generation/04_evaluate.ipynb #6b82c8b9
 def evaluate_generator(
-    chain: GeneratorRun, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
+    chain: PictureSource, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
     "The image `metrics`, two-way identification, FID and its kin, for each subject and kind of picture."
     metrics = chosen_metrics(metrics)
@@ -131,14 +167,14 @@ def evaluate_generator(
     figures = []
     tables = []
     try:
-        net = feature_net(chain.run.settings["feature_net"], chain.run.settings["feature_size"], fitted.device)
+        net = feature_net(*chain.judge, fitted.device)
     except InputError as error:
         warn(f"Skipping FID and its kin. {error}")
         net = None
     for own in by_subject(fitted, trials):
-        own = own[np.sort(np.unique(own.images, return_index=True)[1])]
+        made = Reconstructions(chain, own if config.average_repeats else own[~own.table["image"].duplicated()], config)
+        own, pictures = made.trials, made.rows("blend", "shuffled")
         true = true_pictures(own, own.images)
-        pictures = Reconstructions(chain, own, config).rows("blend", "shuffled")
         sets = {kind: (row, np.arange(len(own))) for kind, row in pictures.items()}
         rows, scores = picture_figures(true, sets, metrics, fitted.device, mean_picture(fitted))
         rows += _feature_figures(net, true, pictures) if net else []
@@ -148,9 +184,9 @@ def evaluate_generator(
         tables.append(own.table[["trial"]].assign(**labels(own), image=names, **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/generation/04_evaluate.ipynb #07a8f986
+# %% ../../nbs/generation/04_evaluate.ipynb #e476aa32
 def report_generator(
-    chain: GeneratorRun, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
+    chain: PictureSource, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> None:
     "Evaluate, and write `metrics.json`, `trials.csv`, `pictures.png` and `report.html` into `folder`."
     results = evaluate_generator(chain, trials, metrics, config)
@@ -162,7 +198,14 @@ def report_generator(
         verdict = f"Samples have an FID of {fid['sample']:.3g}, against the blur's {fid['blur']:.3g}. "
         verdict += f"Two-way identification is {found['sample']:.1%}, and {found['shuffled']:.1%} with shuffled brains."
     notes = run_caveats(chain.fitted, trials)
-    of = scored_fingerprint(chain.fitted, trials, weights_digest(chain.run), sampling := config.model_dump())
+    notes += ["Each reconstruction is made from all trials of its picture."] * config.average_repeats
+    if config.best_of > 1:
+        notes.append(
+            f"Each sample, and each shuffled one, is the best of {config.best_of} by an encoding model. "
+            "That favours metrics which are built on its features."
+        )
+    sampling = config.model_dump() | (chain.config.model_dump() if isinstance(chain, RendererRun) else {})
+    of = scored_fingerprint(chain.fitted, trials, weights_digest(chain.run), sampling)
     results = results.add_to(folder, of, run=name, verdict=verdict, notes=notes, sampling=sampling)
     grid = save_picture(_grid(chain, trials, config), folder / "pictures.png")
     text = "What fades in the mean of four samples is invention. The last row comes from other trials' responses."

@@ -72,7 +72,7 @@ def _pictures(config: SharpenConfig, fitted: DecoderRun) -> _Pictures:
         stimuli, images = JoinedStimuli([stimuli, extra]), np.append(images, len(stimuli) + fresh)
     return _Pictures(stimuli, images, valid)
 
-# %% ../../nbs/generation/03_fit.ipynb #7b235551
+# %% ../../nbs/generation/03_fit.ipynb #67bf419a
 def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Pictures, fitted: DecoderRun) -> torch.Tensor:
     channel = net.channel
     some = thinned(found.images, 2048)
@@ -97,7 +97,8 @@ def _generator_data(
     (stimuli, images, valid), device, features = found, fitted.device, None
     if config.fid_samples or getattr(config, "perceptual_weight", 0):
         features = feature_net(config.feature_net, config.feature_size, device)
-    codec = load_codec(fitted.config.vae, fitted.codec.size, "imported" in fitted.run.facts, deviations=True)
+    raw = fitted.design.has_raw_latents(fitted.run.facts)
+    codec = load_codec(fitted.config.vae, fitted.codec.size, raw, deviations=True)
     every = np.union1d(images, valid.images)
     tokens, latents = (cached(encoder, stimuli, every, fitted.cache, device) for encoder in (fitted.encoder, codec))
     aligned = cached(aligner, stimuli, every, fitted.cache, device) if aligner else None

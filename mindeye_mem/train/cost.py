@@ -31,7 +31,7 @@ class _Traffic(TorchDispatchMode):
             self.numbers += _numbers(args) + _numbers(changed or result)
         return result
 
-# %% ../../nbs/train/10_cost.ipynb #92a66ad7
+# %% ../../nbs/train/10_cost.ipynb #c2fd3af9
 class Cost(NamedTuple):
     "Floating-point operations, and bytes read and written."
 
@@ -41,6 +41,6 @@ class Cost(NamedTuple):
 
 def counted(work: Callable[[], object]) -> Cost:
     "What one call of `work` costs. Compiled code cannot be counted."
-    with FlopCounterMode(display=False) as arithmetic, _Traffic() as traffic:
+    with FlopCounterMode(display=False) as arithmetic, _Traffic() as traffic:  # type: ignore[no-untyped-call]
         work()
     return Cost(arithmetic.get_total_flops(), 4 * traffic.numbers)

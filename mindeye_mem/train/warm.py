@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['read_any_weights', 'warm_start', 'freeze', 'adapt']
 
-# %% ../../nbs/train/06_warm.ipynb #5ad3ff53
+# %% ../../nbs/train/06_warm.ipynb #c02d61e6
 import pickle
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..errors import InputError, listed, note, reading
 from ..files import PathLike, user_path
@@ -18,7 +19,7 @@ from ..runs import open_run
 from ..settings import OptimConfig
 from .checkpoint import Weights, read_weights
 
-# %% ../../nbs/train/06_warm.ipynb #34ab6511
+# %% ../../nbs/train/06_warm.ipynb #d05ee7ca
 def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
     "The tensors in a run or a file. With `trust`, a torch file may hold any object, and so run any code."
     path = open_run(path).weights if user_path(path).is_dir() else user_path(path)
@@ -30,16 +31,21 @@ def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
         except pickle.UnpicklingError:
             raise InputError(
                 f"{path} holds more than tensors, and unpickling it could run any code. "
-                "If it is a checkpoint of the reference scripts and you trust it, use `mindeye_mem import --trust`."
+                "If you trust it, pass --trust to `mindeye_mem import`, or for unCLIP's checkpoint to `generate`."
             ) from None
         state = next((content[key] for key in ("model_state_dict", "state_dict", "model") if key in content), content)
         return {name.removeprefix("module."): value for name, value in state.items() if isinstance(value, Tensor)}
 
-# %% ../../nbs/train/06_warm.ipynb #432989dc
-def warm_start(model: nn.Module, path: PathLike, skip: Sequence[str] = ()) -> set[str]:
-    "Copy each tensor whose name and shape match, unless its name holds one of `skip`. Return the names copied."
+# %% ../../nbs/train/06_warm.ipynb #2766acde
+def warm_start(model: nn.Module, path: PathLike, skip: Sequence[str] = (), padded: Sequence[str] = ()) -> set[str]:
+    """Copy each tensor whose name and shape match, unless its name holds one of `skip`. Return the names copied.
+
+    A tensor whose name holds one of `padded` may differ in how many unused columns it ends with.
+    """
     theirs, ours = read_any_weights(path), model.state_dict()
     both = theirs.keys() & ours.keys()
+    for name in (name for name in both if any(part in name for part in padded)):
+        theirs[name] = F.pad(theirs[name], (0, ours[name].shape[-1] - theirs[name].shape[-1]))
     matched = {
         name for name in both if theirs[name].shape == ours[name].shape and not any(part in name for part in skip)
     }
@@ -72,9 +78,9 @@ def freeze(model: nn.Module, prefixes: Sequence[str], loaded: set[str]) -> None:
         for name in chosen:
             parameters[name].requires_grad_(False)
 
-# %% ../../nbs/train/06_warm.ipynb #b1cf8d59
-def adapt(model: nn.Module, config: OptimConfig, skip: Sequence[str] = ()) -> set[str]:
+# %% ../../nbs/train/06_warm.ipynb #01988599
+def adapt(model: nn.Module, config: OptimConfig, skip: Sequence[str] = (), padded: Sequence[str] = ()) -> set[str]:
     "Apply `--init_from` and `--freeze`, and return the names of the tensors that were copied."
-    loaded = warm_start(model, config.init_from, skip) if config.init_from else set()
+    loaded = warm_start(model, config.init_from, skip, padded) if config.init_from else set()
     freeze(model, config.freeze, loaded)
     return loaded
