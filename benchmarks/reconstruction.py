@@ -1,4 +1,4 @@
-"""The generator, its stage 2, the corrector and an unsegmented flow of equal cost, on a simulated study.
+"""The generator, its stage 2, the corrector and the best of 16, on a simulated study.
 
 Usage: python benchmarks/reconstruction.py FOLDER. Run again, it continues where it stopped.
 """
@@ -21,11 +21,18 @@ def fitted(kind, name, *sources, **settings):
     return model
 
 
+def show(model, trials, **sampling):
+    results = model.evaluate(trials, **sampling)
+    print(
+        model, sampling, results.pivot(index="scored", columns="metric", values="value").round(3), sep="\n", flush=True
+    )
+    print(results.query("metric == 'two_way'")[["scored", "value", "low", "high"]].round(3), flush=True)
+
+
 decoder = fitted(mm.Decoder, "decoder", train, valid)
 flow = fitted(mm.Generator, "flow", decoder)
-corrector = fitted(mm.Corrector, "corrector", fitted(mm.Generator, "fast", flow))
-unsegmented = fitted(mm.Generator, "unsegmented", decoder, segments=1, sample_steps=12)
-for model in (flow, corrector, unsegmented):
-    table = model.evaluate(test).pivot(index="scored", columns="metric", values="value")
-    print(model, table.round(3).to_string(), sep="\n", flush=True)
+corrector = fitted(mm.Corrector, "corrector", fast := fitted(mm.Generator, "fast", flow))
+show(flow, test)
+show(corrector, test)
+show(fast, test, best_of=16)
 corrector.write(test[:200], Path(sys.argv[1], "pictures"))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._moved import install as _install
 
-# %% ../nbs/14_api.ipynb #980653be
+# %% ../nbs/14_api.ipynb #8f3320ab
 _HOMES = {
     "datasets.read": ["read"],
     "datasets.bold": ["betas"],
@@ -25,9 +25,12 @@ _HOMES = {
     "pretraining.api": ["Pretrainer"],
     "generation.api": ["Generator", "Corrector", "Renderer"],
     "analysis.memory_study": ["compare"],
+    "analysis.cross_validation": ["cross_validate"],
+    "analysis.table": ["table"],
     "loading": ["load"],
+    "eval.report": ["saving_figures"],
     "eval.scores": ["score"],
-    "eval.plots": ["plot_curves", "plot_pictures", "plot_lags", "plot_autocorrelation", "plot_arms"],
+    "eval.plots": ["plot_curves", "plot_pictures", "plot_lags", "plot_autocorrelation", "plot_arms", "plot_earlier"],
     "errors": ["MindEyeError", "InputError", "Stopped", "quiet"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
@@ -37,9 +40,11 @@ _install()
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/14_api.ipynb #a3bde443
+# %% ../nbs/14_api.ipynb #6bcf410d
 if _TYPE_CHECKING:
+    from mindeye_mem.analysis.cross_validation import cross_validate as cross_validate
     from mindeye_mem.analysis.memory_study import compare as compare
+    from mindeye_mem.analysis.table import table as table
     from mindeye_mem.data.splits import split as split
     from mindeye_mem.data.trials import Trials as Trials
     from mindeye_mem.data.trials import combine as combine
@@ -57,8 +62,10 @@ if _TYPE_CHECKING:
     from mindeye_mem.eval.plots import plot_arms as plot_arms
     from mindeye_mem.eval.plots import plot_autocorrelation as plot_autocorrelation
     from mindeye_mem.eval.plots import plot_curves as plot_curves
+    from mindeye_mem.eval.plots import plot_earlier as plot_earlier
     from mindeye_mem.eval.plots import plot_lags as plot_lags
     from mindeye_mem.eval.plots import plot_pictures as plot_pictures
+    from mindeye_mem.eval.report import saving_figures as saving_figures
     from mindeye_mem.eval.scores import score as score
     from mindeye_mem.generation.api import Corrector as Corrector
     from mindeye_mem.generation.api import Generator as Generator

@@ -66,7 +66,7 @@ def small_vae(folder: str = "vae") -> str:
     vae.save_pretrained(folder)
     return folder
 
-# %% ../nbs/08_examples.ipynb #23f2720c
+# %% ../nbs/08_examples.ipynb #dbd3f288
 def small_unclip(folder: str = "unclip", token_width: int = 16) -> str:
     "Save a random unCLIP model, as it is after conversion."
     from diffusers import UNet2DConditionModel
@@ -79,7 +79,7 @@ def small_unclip(folder: str = "unclip", token_width: int = 16) -> str:
     return folder
 
 
-def small_sdxl(folder: str = "sdxl") -> str:
+def small_sdxl(folder: str = "refiner") -> str:
     "Save a random SDXL pipeline."
     import diffusers
     from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer

@@ -58,7 +58,7 @@ def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
         {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {}) | ({"action": "extend"} if repeats else {})
     )
 
-# %% ../nbs/15_cli.ipynb #5af14634
+# %% ../nbs/15_cli.ipynb #25e54326
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -80,6 +80,14 @@ def _add_training(commands: Any) -> None:
     prepare.add_settings(settings.RendererConfig, without=("render_size", "render_batch"))
     prepare.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
     add("compare", "Run the memory study.", settings.StudyConfig, settings.DecodeConfig, without=("memory", "control"))
+    cross = add(
+        "cross-validate",
+        "Score held-out runs, sessions or pictures in turn.",
+        settings.CrossValidationConfig,
+        settings.DecodeConfig,
+        without=(*_SPLITTING[1:], "output_dir", "model_name", "resume_from_ckpt"),
+    )
+    cross.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the report.")
     add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
     generator = add(
         "train-generator",
@@ -94,7 +102,7 @@ def _add_training(commands: Any) -> None:
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
 
-# %% ../nbs/15_cli.ipynb #2ce4b982
+# %% ../nbs/15_cli.ipynb #69210dba
 def _add_using(commands: Any) -> None:
     def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
         parser: _Parser = commands.add_parser(
@@ -124,6 +132,9 @@ def _add_using(commands: Any) -> None:
     score.add_argument("--render", action="store_true", help="Score a MindEye2 decoder's rendered pictures.")
     score.add_argument("--out", metavar="FOLDER", help="Where to write (default: the run's folder, or scores).")
     score.add_argument("--metrics", nargs="+", metavar="NAME", help="Image metrics, such as pixcorr ssim clip [all]")
+    score.add_argument(
+        "--split_by", nargs="+", metavar="COLUMN", help="Also score each value of these events' columns."
+    )
     score.add_argument("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
     score.add_argument(
         "--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, in the betas' format or .npy."
@@ -133,7 +144,7 @@ def _add_using(commands: Any) -> None:
         "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
     )
 
-# %% ../nbs/15_cli.ipynb #1fb23b5b
+# %% ../nbs/15_cli.ipynb #3a870d5a
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -159,6 +170,12 @@ def parser() -> argparse.ArgumentParser:
     ).add_argument(
         "checkpoint", metavar="FILE.pth", help="The checkpoint, here or as OWNER/REPOSITORY/FILE on the hub."
     )
+    table = add("table", "Print the field's table of runs and subjects, with their mean.")
+    table.add_argument("runs", nargs="+", metavar="RUN", help="Folders with a metrics.json.")
+    table.add_argument(
+        "--scored", metavar="NAME", help="Such as blend or 'averaged repeats' [single trials, or sample]"
+    )
+    table.add_argument("--out", nargs="+", metavar="FILE", help="Also write it to these .md, .csv or .tex files.")
     add("templates", "Write the Slurm templates.").add_argument(
         "--out", metavar="FOLDER", help="A new folder for them [slurm]"
     )
@@ -169,11 +186,15 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--compile", action=argparse.BooleanOptionalAction, help="Use torch.compile (default: as training would)."
     )
-    for name in commands.choices.keys() - {"inspect", "betas", "simulate", "import", "templates"}:
+    for name in ("train", "compare", "cross-validate", "eval"):
+        commands.choices[name].add_argument(
+            "--figures", choices=["pdf", "svg"], help="Also save the report's figures so."
+        )
+    for name in commands.choices.keys() - {"table", "inspect", "betas", "simulate", "import", "templates"}:
         commands.choices[name].add_argument("--cpu", action="store_true", help="Use the CPU, even if there is a GPU.")
     return root
 
-# %% ../nbs/15_cli.ipynb #046068c8
+# %% ../nbs/15_cli.ipynb #47a852ca
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run `mindeye_mem`, and return its exit status."
     try:
@@ -181,9 +202,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if flags.pop("cpu", False):
             os.environ.update(ACCELERATE_USE_CPU="1", CUDA_VISIBLE_DEVICES="")
         from mindeye_mem.commands import COMMANDS  # and with it torch, now that the flags are sound
+        from mindeye_mem.eval.report import saving_figures
         from mindeye_mem.train.team import explained_failures, leave_team
 
-        with explained_failures(), trusting(flags.get("trust", False)):
+        with explained_failures(), trusting(flags.get("trust", False)), saving_figures(flags.pop("figures", "")):
             COMMANDS[flags.pop("command")](typed_by_user(flags))
         leave_team()
     except (MindEyeError, OSError) as error:

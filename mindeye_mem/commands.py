@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #bff4955f
+# %% ../nbs/13_commands.ipynb #426c5f5d
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -16,7 +16,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from .analysis.cross_validation import cross_validate
 from .analysis.memory_study import run_study
+from .analysis.table import as_markdown, table, write_table
 from .bench import bench
 from .config import read_toml
 from .data.splits import Split, split_as
@@ -49,6 +51,7 @@ from .registry import NETWORKS, typed_by_user
 from .runs import Run, check_name, moved_settings, open_run
 from mindeye_mem.settings import (
     SPLITTING,
+    CrossValidationConfig,
     DataConfig,
     DecodeConfig,
     GeneratorConfig,
@@ -204,7 +207,31 @@ def _compare(flags: dict[str, Any]) -> None:
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #51ae0ffe
+# %% ../nbs/13_commands.ipynb #81136bb8
+def _cross_validate(flags: dict[str, Any]) -> None:
+    check_new(out := Path(flags.pop("out")))
+    given = _with_file(flags)
+    own, data = _only(CrossValidationConfig, given), _only(DataConfig, given)
+    model = {key: value for key, value in given.items() if key not in own and key not in data.keys() - {"cache_dir"}}
+    decoder = Decoder(**{"preset": _usual_preset(given), "design": "encoding"} | model)
+    trials = read_as(DataConfig.of(data), need_pictures=not own.get("target"))
+    print(
+        result := cross_validate(
+            decoder,
+            trials,
+            **{key: value or None if key in ("target", "regions") else value for key, value in own.items()},
+        )
+    )
+    print(f"\nSaved in {result.report(out).parent}: report.html, metrics.json, trials.csv")
+
+
+def _table(flags: dict[str, Any]) -> None:
+    rows = table(flags["runs"], flags.get("scored", ""))
+    for path in flags.get("out", []):
+        write_table(rows, path)
+    print(as_markdown(rows), end="")
+
+
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
     model = load(
@@ -234,7 +261,7 @@ def _identify(flags: dict[str, Any]) -> None:
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
-# %% ../nbs/13_commands.ipynb #03631cb4
+# %% ../nbs/13_commands.ipynb #ebab4505
 def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
     "A decoder's renderer, or the generator itself."
     rendering = _only(RendererConfig, flags)
@@ -270,15 +297,15 @@ def _eval(flags: dict[str, Any]) -> None:
     model, trials = _opened(flags, "decoder", "generator", "corrector")
     if not isinstance(model, Decoder) or "render" in flags or _only(RendererConfig, flags):
         model = _picture_maker(model, flags)
-    options = _only(SamplingConfig, flags) | ({"pool": flags["pool"]} if "pool" in flags else {})
-    foreign = {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity"}
+    options = _only(SamplingConfig, flags) | {key: flags[key] for key in ("pool", "split_by") if key in flags}
+    foreign = {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity", "split_by"}
     if misplaced := flags.keys() & foreign:
         raise InputError(f"--{min(misplaced)} does not apply to a {type(model).__name__.lower()}'s run.")
     if "sensitivity" in flags:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #93579ca1
+# %% ../nbs/13_commands.ipynb #dedb12e5
 def _simulate(flags: dict[str, Any]) -> None:
     out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
     check_new(out)
@@ -310,12 +337,12 @@ def _templates(flags: dict[str, Any]) -> None:
 
 
 def _bench(flags: dict[str, Any]) -> None:
-    table = bench(flags.get("size", "auto"), flags.get("compile"))
-    print(table.to_string(index=False, na_rep="", float_format=lambda x: f"{x:.{1 + 2 * (x < 1)}f}"))
-    if table["step_ms"].isna().any():
+    rows = bench(flags.get("size", "auto"), flags.get("compile"))
+    print(rows.to_string(index=False, na_rep="", float_format=lambda x: f"{x:.{1 + 2 * (x < 1)}f}"))
+    if rows["step_ms"].isna().any():
         print("Rows without a time ran out of memory.")
 
-# %% ../nbs/13_commands.ipynb #db436907
+# %% ../nbs/13_commands.ipynb #d0aa526a
 COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "train": _train,
     "prepare": _prepare,
@@ -323,6 +350,8 @@ COMMANDS: dict[str, Callable[[dict[str, Any]], None]] = {
     "train-generator": lambda flags: _sharpen(flags, fit_generator),
     "train-corrector": lambda flags: _sharpen(flags, fit_corrector),
     "compare": _compare,
+    "cross-validate": _cross_validate,
+    "table": _table,
     "predict": _predict,
     "identify": _identify,
     "generate": _generate,

@@ -7,7 +7,8 @@ __all__ = ['Subject', 'ROLES', 'Files', 'SPLITTING', 'MemoryName', 'SCENARIOS', 
            'EventsConfig', 'DataConfig', 'BetasConfig', 'JobConfig', 'SeedConfig', 'OptimConfig', 'EngineConfig',
            'MemoryConfig', 'ModelConfig', 'TargetConfig', 'HistoryConfig', 'WindowConfig', 'RecipeConfig',
            'DecodeConfig', 'SiameseConfig', 'PretrainConfig', 'FlowConfig', 'SharpenConfig', 'GeneratorConfig',
-           'CorrectorConfig', 'SimulationConfig', 'SamplingConfig', 'RendererConfig', 'ImportConfig', 'StudyConfig']
+           'CorrectorConfig', 'SimulationConfig', 'SamplingConfig', 'RendererConfig', 'ImportConfig', 'StudyConfig',
+           'CrossValidationConfig']
 
 # %% ../nbs/04_settings.ipynb #146da2e4
 import re
@@ -480,3 +481,19 @@ class StudyConfig(Config):
     seeds: int = option(3, "Seeds for each arm, counted from --seed.", ge=1)
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)
+
+# %% ../nbs/04_settings.ipynb #0c147c2e
+class CrossValidationConfig(Config):
+    "Cross-validation's own settings. It also takes the flags of `train`, with --design encoding by default."
+
+    by: Literal["auto", "run", "session", "picture"] = option(
+        "auto", "What a fold holds out; auto is run if there are several, else picture."
+    )
+    folds: int = option(0, "How many; 0 for one a run or session (10 if there are over 12), or 5 by picture.", ge=0)
+    permutations: int = option(0, "Permutations for a p-value; 0 for no test.", ge=0, le=1_000_000)
+    target: str = option("", "In place of pictures: a column of labels, or a file with a row of features a trial.")
+    regions: list[str] = option([], "An atlas, or several masks. Each region is also decoded alone.")
+    voxels: int = option(0, "Keep so many voxels, chosen in each fold's training trials; 0 for all.", ge=0)
+    select_by: Literal["r2", "reliability"] = option("r2", "Choose them by held-out R2, or by how repeats agree.")
+    split_by: list[str] = option([], "Columns of the events. Each of their values gets a score of its own.")
+    pool: int = option(300, "Candidates, or all if there are fewer.", ge=2)

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Study', 'run_study', 'compare']
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #d3928ea7
+# %% ../../nbs/analysis/02_memory_study.ipynb #f39486f0
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -19,6 +19,7 @@ import pandas as pd
 from filelock import FileLock
 
 from .arms import Arm, Job, apart_from_repeats, design_hits, differences, jobs, verdict
+from .earlier import earlier_pictures, earlier_verdict
 from ..data.history import foreign_history, repeated
 from ..data.splits import Split, shared_images, split, write_split
 from ..data.stimuli import identities
@@ -31,7 +32,7 @@ from ..decoding.report import autocorrelation_plot, picture_sections
 from ..decoding.run import DecoderRun
 from ..errors import InputError, note, progress, quiet, reading, warn
 from ..estimator import data_settings, refuse_data_settings, run_at
-from ..eval.plots import plot_arms, plot_curves, plot_lags, render
+from ..eval.plots import plot_arms, plot_curves, plot_earlier, plot_lags, render
 from ..eval.report import Section, readable, write_report
 from ..eval.scores import Results, score_row
 from ..eval.sections import caveats, labels
@@ -42,7 +43,7 @@ from ..runs import FORMAT, Run, check_unchanged, occupied, open_run
 from ..settings import SPLITTING, DecodeConfig, StudyConfig
 from ..train.team import join_team
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #90fcb93e
+# %% ../../nbs/analysis/02_memory_study.ipynb #5fb9f961
 @dataclass(frozen=True, repr=False)
 class Study:
     "A finished study: the verdict, each arm's top-1, the paired differences, and the folder with `report.html`."
@@ -53,6 +54,7 @@ class Study:
     differences: pd.DataFrame
     notes: list[str]
     path: Path
+    earlier: pd.DataFrame = field(default_factory=pd.DataFrame)  # how well a response identifies earlier pictures
 
     def __repr__(self) -> str:
         return "\n\n".join([self.verdict, _arm_table(self.arms).to_string(index=False), "\n".join(self.notes)])
@@ -182,7 +184,20 @@ def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["Arm", "Against", "Points", "95% interval"])
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #47f4a880
+# %% ../../nbs/analysis/02_memory_study.ipynb #71af3daf
+def _earlier(run: Path, parts: Split, lags: int) -> pd.DataFrame:
+    with quiet():
+        fitted = DecoderRun(Run(run))
+        return earlier_pictures(fitted, parts, lags) if fitted.forms[parts.train.subjects[0]].model else pd.DataFrame()
+
+
+def _earlier_section(table: pd.DataFrame, simulated: bool) -> list[Section]:
+    if not len(table):
+        return []
+    picture = render(partial(plot_earlier, table), simulated, (5.5, 3.4))
+    return [Section("What the response still holds of earlier pictures", earlier_verdict(table), pictures=[picture])]
+
+
 def _sections(
     result: Study, apart: pd.DataFrame, fitted: DecoderRun, lags: pd.DataFrame, test: Trials
 ) -> list[Section]:
@@ -212,6 +227,7 @@ def _sections(
             "One lag is masked at a time, at test: a perturbation, not a retraining.",
             pictures=plots,
         ),
+        *_earlier_section(result.earlier, simulated),
         Section(
             f"Training curves of {best}, first seed",
             pictures=[render(partial(plot_curves, log, name), simulated) for name in ("loss", "brain_to_image_top1")],
@@ -219,7 +235,7 @@ def _sections(
         *picture_sections(fitted, test, result.path),
     ]
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #f230d25a
+# %% ../../nbs/analysis/02_memory_study.ipynb #39ac42ac
 def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> Study:
     test, runs = parts.test.labelled, dict[str, list[Path]]()
     for job in jobs(study):
@@ -249,13 +265,16 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     helps, sentence = verdict(gains, study.memories, pool)
     if helps and (cause := apart_from_repeats(hits, test.images, again, study.memories)):
         helps, sentence = False, f"{cause} Over all trials, {sentence.partition(': ')[2]}"
-    result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder)
+    earlier = _earlier(runs[Arm().label][0], parts, config.num_past)
+    result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder, earlier)
     table = test.table[["trial", "session", "run"]].assign(
         **labels(test), image=[test.stimuli.name(i) for i in test.images], image_in_window=again
     )
     about = {"verdict": sentence, "helps": helps, "notes": result.notes, "differences": gains.to_dict("records")}
     table = table.assign(**{arm: values.mean(0) for arm, values in hits.items()})
-    Results(figures, table).save(folder, **about, study=study.model_dump(exclude={"task"}))
+    Results(figures, table).save(
+        folder, **about, earlier=earlier.to_dict("records"), study=study.model_dump(exclude={"task"})
+    )
     best = max(study.memories, key=lambda memory: hits[memory].mean())
     lags = lag_table(stored[best], test.images)
     sections = _sections(result, figures[len(hits) :], DecoderRun(Run(runs[best][0])), lags, test)

@@ -34,7 +34,7 @@ from ..files import Array, PathLike, user_path
 from ..runs import Run
 from ..settings import DecodeConfig, Subject, subject_label
 
-# %% ../../nbs/decoding/15_api.ipynb #d1faeb24
+# %% ../../nbs/decoding/15_api.ipynb #9bf93327
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -65,9 +65,15 @@ class Decoder(TrialsEstimator):
         """
         return identify(self._fitted, trials, gallery, top)
 
-    def evaluate(self, trials: Trials, metrics: Sequence[str] | str = QUICK_METRICS, pool: int = POOL) -> pd.DataFrame:
-        "Retrieval and the image `metrics` (or `all`), with intervals and chance levels."
-        return evaluation.evaluate(self._fitted, trials, metrics, pool).figures
+    def evaluate(
+        self,
+        trials: Trials,
+        metrics: Sequence[str] | str = QUICK_METRICS,
+        pool: int = POOL,
+        split_by: Sequence[str] | str = (),
+    ) -> pd.DataFrame:
+        "Retrieval and the image `metrics` (or `all`), with intervals; also for each value of the columns `split_by`."
+        return evaluation.evaluate(self._fitted, trials, metrics, pool, split_by).figures
 
     def report(
         self,
@@ -75,10 +81,11 @@ class Decoder(TrialsEstimator):
         out: PathLike | None = None,
         metrics: Sequence[str] | str = QUICK_METRICS,
         pool: int = POOL,
+        split_by: Sequence[str] | str = (),
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         folder = user_path(out or self._fitted.report_folder(trials, self.path))
-        report(self._fitted, trials, folder, metrics, pool)
+        report(self._fitted, trials, folder, metrics, pool, split_by)
         return folder / "report.html"
 
     def split(self, trials: Trials | None = None) -> Split:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Design', 'MindEyeDesign', 'CompactDesign', 'LightDesign', 'RidgeDesign', 'EncodingDesign']
 
-# %% ../../nbs/decoding/06_networks.ipynb #af38f36c
+# %% ../../nbs/decoding/06_networks.ipynb #54dbe0b6
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -18,6 +18,7 @@ from ..data.arrays import Table, blocks, thinned
 from ..data.trials import Trials
 from .closed import FitInputs, cleaned_windows, encode_subject
 from .encoding import Encoded
+from .features import encode_features, ridge_scores
 from .ridge import RANK, fit_ridge, ridge_cleaning
 from .task import DecodeTask
 from ..errors import InputError
@@ -34,7 +35,7 @@ from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, Optim
 from ..targets.components import WIDE
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/06_networks.ipynb #418323dd
+# %% ../../nbs/decoding/06_networks.ipynb #f03f5c16
 class Design(ABC):
     "A kind of network, for one run's settings."
 
@@ -77,6 +78,11 @@ class Design(ABC):
     def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "The linear readout that the network's picture is blended with, if any."
         return None
+
+    def feature_scores(self, train: Trials, test: Trials, features: Tensor, candidates: Array) -> Array:
+        "The (test trials, candidates) scores of its closed form, fitted on rows of `features` in place of pictures."
+        model = encode_features(train, self.config, features)
+        return model.scores(model.responses(test), candidates)
 
     def check(self) -> None:
         "Raise a `ValueError` for settings that it cannot honour."
@@ -168,7 +174,7 @@ class LightDesign(MindEyeDesign):
         "1, since its latents are in units of their deviation."
         return 1.0
 
-# %% ../../nbs/decoding/06_networks.ipynb #f4736a2c
+# %% ../../nbs/decoding/06_networks.ipynb #364d8abc
 class _Solved(Design):
     trained = False
 
@@ -202,6 +208,10 @@ class RidgeDesign(_Solved):
         "See `Design.closed_form`."
         cleaning, choices = ridge_cleaning(train, inputs.scaler, self.config, inputs.targets)
         return ClosedForm(cleaning.lags), choices | cleaning.choices
+
+    def feature_scores(self, train: Trials, test: Trials, features: Tensor, candidates: Array) -> Array:
+        "See `Design.feature_scores`."
+        return ridge_scores(train, test, self.config, features, candidates)
 
     def solve(self, net: RidgeNet, train: Trials, inputs: FitInputs) -> None:
         "See `Design.solve`."

@@ -112,10 +112,17 @@ def _history(fitted: DecoderRun, trials: Trials, pool: int) -> Section:
     text += "Only the memory study, `mindeye_mem compare`, can say whether history helps."
     return Section("History", text, pictures=pictures)
 
-# %% ../../nbs/decoding/13_report.ipynb #93f2fd21
-def report(fitted: DecoderRun, trials: Trials, folder: Path, metrics: Sequence[str] | str, pool: int = POOL) -> Results:
+# %% ../../nbs/decoding/13_report.ipynb #0beef4c4
+def report(
+    fitted: DecoderRun,
+    trials: Trials,
+    folder: Path,
+    metrics: Sequence[str] | str,
+    pool: int = POOL,
+    split_by: Sequence[str] | str = (),
+) -> Results:
     "Evaluate, and write `metrics.json`, `trials.csv`, `pictures.png`, `curves.png` and `report.html` into `folder`."
-    results = evaluate(fitted, trials, metrics, pool)
+    results = evaluate(fitted, trials, metrics, pool, split_by)
     trials = trials.labelled
     name = fitted.run.path.name
     config, notes = fitted.config, run_caveats(fitted, trials)

@@ -39,14 +39,17 @@ def prior_samples(net: Any, states: Tensor, sources: Sequence[np.random.Generato
     with torch.autocast(states.device.type, torch.float16, enabled=states.is_cuda):
         return sample_tokens(net.prior, net.brain_tokens(states), noise)
 
-# %% ../../nbs/generation/07_renderer.ipynb #d02c40b2
+# %% ../../nbs/generation/07_renderer.ipynb #544d4371
+def _refiner_path(name: str) -> Path:
+    base = name == "sdxl" and not Path(name).exists()
+    return published_file("stabilityai/stable-diffusion-xl-base-1.0/sd_xl_base_1.0.safetensors" if base else name)
+
+
 def load_refiner(name: str, device: torch.device) -> Any:
     "SDXL's image-to-image pipeline, from `sdxl`, a single file or a diffusers folder."
     from diffusers import EulerDiscreteScheduler, StableDiffusionXLImg2ImgPipeline
 
-    path = published_file(
-        "stabilityai/stable-diffusion-xl-base-1.0/sd_xl_base_1.0.safetensors" if name == "sdxl" else name
-    )
+    path = _refiner_path(name)
     load = (
         StableDiffusionXLImg2ImgPipeline.from_pretrained
         if path.is_dir()
@@ -76,7 +79,7 @@ def _refine(pipeline: Any, pictures: Tensor, keys: Sequence[list[int]]) -> Tenso
     ).images
     return refined.float()
 
-# %% ../../nbs/generation/07_renderer.ipynb #ef83f450
+# %% ../../nbs/generation/07_renderer.ipynb #1f60d7e0
 def _place(folder: Path, key: list[int], state: Array) -> Path:
     def serves(path: Path) -> bool:
         with reading(path, "Delete it."):
@@ -104,11 +107,8 @@ def _stored(
     return torch.stack([torch.from_numpy(np.load(path)["picture"]) for path in paths]) / 255
 
 
-def _identity(name: str) -> object:
-    path = Path(name).expanduser()
-    return (
-        [stamp(file) for file in [path, *sorted(path.rglob("*"))] if file.is_file()] if name and path.exists() else name
-    )
+def _identity(path: Path) -> list[str]:
+    return [stamp(file) for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
 # %% ../../nbs/generation/07_renderer.ipynb #866393c0
 def _checked_unclip(fitted: DecoderRun, config: RendererConfig, trust: bool) -> Path:
@@ -128,7 +128,7 @@ def _checked_unclip(fitted: DecoderRun, config: RendererConfig, trust: bool) -> 
         )
     return folder
 
-# %% ../../nbs/generation/07_renderer.ipynb #8e972fff
+# %% ../../nbs/generation/07_renderer.ipynb #a14acb4e
 class RendererRun:
     "A MindEye2 run with its renderer: a `PictureSource`. `trust` lets it unpickle the unCLIP checkpoint."
 
@@ -137,8 +137,7 @@ class RendererRun:
     def __init__(self, fitted: DecoderRun, config: RendererConfig, trust: bool = False) -> None:
         self.fitted, self.run, self.config = fitted, fitted.run, config
         self.folder = _checked_unclip(fitted, config, trust)
-        if config.refiner not in ("", "sdxl"):
-            published_file(config.refiner)
+        self.refiner_path = _refiner_path(config.refiner) if config.refiner else None
         self.kinds = ["sample", *["refined"] * bool(config.refiner)]
         if fitted.net.blurry or any(form.picture for form in fitted.forms.values()):
             self.kinds = ["blur", *self.kinds, "blend", *["refined blend"] * bool(config.refiner)]
@@ -173,10 +172,11 @@ class RendererRun:
     def draw(self, conditions: Tensor, keys: Sequence[list[int]], config: SamplingConfig, kind: str) -> Tensor:
         "See `PictureSource.draw`."
         sampling = {"steps": config.sample_steps or 38, "guidance": 5.0 if config.guidance is None else config.guidance}
-        made_by = [stamp(self.run.weights), _identity(str(self.folder)), self.config.render_size, sampling]
+        made_by = [stamp(self.run.weights), _identity(self.folder), self.config.render_size, sampling]
         make = partial(self._render, conditions, keys, sampling)
         if kind == "refined":
-            made_by.append(_identity(self.config.refiner))
+            assert self.refiner_path
+            made_by.append(_identity(self.refiner_path))
             make = partial(self._refine, self.draw(conditions, keys, config, "sample"), keys)
         batch = self.config.render_batch or (4 if conditions.is_cuda else 1)
         return _stored(self.fitted.cache / "rendered" / fingerprint(made_by), conditions, keys, make, batch)
