@@ -33,8 +33,10 @@ website:
           - guides/public_data.ipynb
           - guides/identification.ipynb
           - guides/evaluation.ipynb
+          - guides/cross_validation.ipynb
           - guides/memory.ipynb
           - guides/reconstruction.ipynb
+          - guides/mindeye2.ipynb
           - guides/pretraining.ipynb
           - guides/performance.ipynb
           - guides/differences.ipynb

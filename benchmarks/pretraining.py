@@ -9,8 +9,10 @@ import pandas as pd
 import mindeye_mem as mm
 
 
-def top1(decoder, trials):
-    return decoder.evaluate(trials, metrics=[], pool=100)["value"][0]
+def top1(decoder, trials, kind="cosine_"):
+    """By default the network's alone, which is all that pretraining can change."""
+    figures = decoder.evaluate(trials, metrics=[], pool=100).query("scored == 'single trials'")
+    return figures.set_index("metric")["value"][f"{kind}brain_to_image_top1"]
 
 
 def with_few_labels(scenario, seed):
@@ -37,6 +39,7 @@ with mm.quiet():
                 mm.Decoder("tiny", seed=seed, max_lr=rate, valid_interval=5, **settings) for rate in (1e-2, 2e-3)
             ]
             best = max((decoder.fit(train, valid) for decoder in decoders), key=lambda decoder: top1(decoder, valid))
-            rows.append({"arm": arm, "seed": seed, "max_lr": best.settings["max_lr"], "top1": top1(best, test)})
+            scores = {"top1": top1(best, test), "joined": top1(best, test, "")}
+            rows.append({"arm": arm, "seed": seed, "max_lr": best.settings["max_lr"], **scores})
             print(rows[-1], flush=True)
-print(pd.DataFrame(rows).groupby("arm", sort=False)["top1"].agg(["mean", "min", "max"]).round(3))
+print(pd.DataFrame(rows).groupby("arm", sort=False)[["top1", "joined"]].agg(["mean", "min", "max"]).round(3))

@@ -44,6 +44,14 @@ def test_a_held_out_run_never_reaches_the_model(estimator, select_by):
     np.testing.assert_allclose(*scores, atol=1e-4)
 
 
+def test_the_guides_first_example(real_data):
+    Path("haxby").symlink_to(real_data / "haxby")
+    cells = json.loads((Path(__file__).parents[1] / "nbs/guides/cross_validation.ipynb").read_text())["cells"]
+    exec("".join(cells[1]["source"]).split("```python")[1].split("```")[0], names := {})
+    assert names["result"].score > 0.75
+    assert Path("haxby.pdf").exists()
+
+
 def test_voxels_chosen_from_noise_find_nothing():
     events = pd.DataFrame({"run": np.arange(120) // 20, "label": np.random.default_rng(0).permutation(120) % 2})
     trials = mm.read(betas=np.random.default_rng(1).normal(size=(120, 2000)), events=events)
