@@ -65,7 +65,7 @@ def train(name, flags):
 
 def himalaya(patience):
     """RidgeCV with five folds and 11 penalties, on its torch backend, from the encoding model's features."""
-    import signal
+    import threading
 
     import numpy as np
     from himalaya.backend import set_backend
@@ -82,14 +82,14 @@ def himalaya(patience):
     y = fitted.scaler(trials.betas, 1)
     set_backend("torch")
 
-    def give_up(*_):
+    def give_up():
         print(f"not finished after {time.perf_counter() - start:.0f} s on {tuple(x.shape)} features", flush=True)
         os._exit(0)
 
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(patience)
+    (timer := threading.Timer(patience, give_up)).start()
     start, batches = time.perf_counter(), {"n_targets_batch": 2000, "n_alphas_batch": 1, "n_targets_batch_refit": 2000}
     RidgeCV(np.logspace(0, 10, 11), solver_params=batches).fit(x, y)
+    timer.cancel()
     print(f"fitted in {time.perf_counter() - start:.0f} s on {tuple(x.shape)} features")
 
 

@@ -139,12 +139,12 @@ def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.devic
             values[places[part]] = scaler(recording.betas[part], subject)
     return Table(torch.from_numpy(values), places, device)
 
-# %% ../../nbs/data/06_windows.ipynb #74b6a45a
+# %% ../../nbs/data/06_windows.ipynb #0336d70b
 def within_run(rows: Tensor, run: Tensor) -> Tensor:
     "`rows` standardised by the mean and deviation of the trials of their `run`."
     if len(run) < 8:
         return rows
-    deviation, mean = torch.std_mean(run, 0)
+    deviation = ((run - (mean := run.mean(0))).square().sum(0) / (len(run) - 1)).sqrt()
     return torch.where(deviation > 1e-6, (rows - mean) / deviation, 0)
 
 

@@ -90,9 +90,9 @@ def _read_piece(source: Any, key: str, config: DataConfig, counts: set[int], gri
         *as_matrix(array, counts, grid, one_trial or key in GLMSINGLE_KEYS), single_trials=key in GLMSINGLE_KEYS
     )
 
-# %% ../../nbs/datasets/07_betas.ipynb #42114e47
+# %% ../../nbs/datasets/07_betas.ipynb #52f75d33
 def _left_on_disk(source: Any, counts: set[int], grid: Grid | None) -> Betas | None:
-    if isinstance(source, Path) and source.suffix == ".npy" and source.stat().st_size > 2**28:
+    if isinstance(source, Path) and source.suffix == ".npy" and source.stat().st_size > 2**26:
         with suppress(InputError):  # reading it whole will say why
             rows = NpyRows(source)
             upright = rows.is_plain and (len(rows) in counts or rows.shape[1] not in counts)

@@ -29,7 +29,7 @@ from ..settings import Subject
 from ..targets.cache import cached
 from ..targets.features import feature_rows
 
-# %% ../../nbs/decoding/08_identify.ipynb #e82ae132
+# %% ../../nbs/decoding/08_identify.ipynb #0b026370
 class Gallery:
     "The pictures `images` of `stimuli`, as candidates for a fitted decoder."
 
@@ -61,7 +61,7 @@ class Gallery:
     def blocks(self, picks: Array) -> Iterator[Array]:
         "`picks` in pieces whose windows and tokens take a few hundred MiB."
         shapes = self.fitted.net.shapes
-        return blocks(picks, math.prod(shapes.tokens) + (self.fitted.config.slots + 1) * shapes.voxels, 2**26)
+        return blocks(picks, math.prod(shapes.tokens) + (self.fitted.config.slots + 1) * shapes.voxels, 3 * 2**24)
 
     @quick_products()
     def scores(self, decoded: Decoded, subject: Subject) -> Tensor:

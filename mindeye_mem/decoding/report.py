@@ -82,7 +82,7 @@ def picture_sections(fitted: DecoderRun, trials: Trials, folder: Path) -> list[S
         Section("Top-5 retrievals", among, pictures=[ranked], wide=True),
     ]
 
-# %% ../../nbs/decoding/13_report.ipynb #6df3fdb5
+# %% ../../nbs/decoding/13_report.ipynb #a1ff4116
 def _chosen(subject: str, chosen: Mapping[str, Any]) -> str:
     parts = (
         [f"choices were made on training trials, held out by {chosen['held_out_by']}"]
@@ -105,6 +105,7 @@ def _history(fitted: DecoderRun, trials: Trials, pool: int) -> Section:
     if fitted.config.slots:
         trials = trials[trials.table["subject"] == trials.subjects[0]]
         some = trials[np.isin(trials.images, np.unique(trials.images)[:pool])]
+        some = some[~some.table["image"].duplicated()] if len(some) * fitted.scaler.width > 2**22 else some
         effects = lag_table(top1_hits(fitted, some, pool, lags=True)[None], some.images)
         pictures.append(render(partial(plot_lags, effects), trials.recording.simulated))
         text += f"Masking one lag at test, in subject {trials.subjects[0]}, shows what this decoder leans on; "

@@ -15,12 +15,13 @@ from ..data.arrays import Table, blocks
 from ..files import Array
 from ..models.losses import unit
 
-# %% ../../nbs/eval/01_retrieval.ipynb #4e788b38
+# %% ../../nbs/eval/01_retrieval.ipynb #07c81d68
 def similarities(predicted: Tensor, targets: Table, images: Array) -> Tensor:
     "The (predictions, images) cosines, computed in float32 a block at a time."
     with torch.autocast(targets.device.type, enabled=False):
         predicted = unit(predicted.to(targets.device))
-        return torch.cat([predicted @ unit(targets[part]).T for part in blocks(images, predicted.shape[1], 2**24)], 1)
+        parts = (targets[part].flatten(1).float() for part in blocks(images, predicted.shape[1], 2**22))
+        return torch.cat([predicted @ part.T / part.norm(dim=1).clamp(min=1e-12) for part in parts], 1)
 
 
 def outranking(scores: Array, own: Array) -> Array:
