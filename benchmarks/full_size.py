@@ -122,9 +122,7 @@ if __name__ == "__main__":
         elif row == "himalaya":
             print("himalaya:", *apart(f"['himalaya']({flags.patience})"), flush=True)
         elif row == "growth":
-            for count in (3000, 10_000):
-                data = study(str(count), f"--trials {count}")
-                train(f"encoding-{count}", f"{data} --design encoding")
-                train(f"small-{count}", data)
+            train("encoding-3000", (data := study("3000", "--trials 3000")) + " --design encoding")
+            train("small-3000", data)
         else:
             evaluation()

@@ -31,8 +31,10 @@ def show(model, trials, **sampling):
 
 decoder = fitted(mm.Decoder, "decoder", train, valid)
 flow = fitted(mm.Generator, "flow", decoder)
-corrector = fitted(mm.Corrector, "corrector", fast := fitted(mm.Generator, "fast", flow))
-show(flow, test)
+fast = fitted(mm.Generator, "fast", flow)
+for count in (1, 16):
+    show(fast, test[:300], best_of=count)
+corrector = fitted(mm.Corrector, "corrector", fast)
 show(corrector, test)
-show(fast, test, best_of=16)
+show(flow, test)
 corrector.write(test[:200], Path(sys.argv[1], "pictures"))

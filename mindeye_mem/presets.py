@@ -18,7 +18,7 @@ from .files import matching
 from .registry import NETWORKS
 from .settings import CorrectorConfig, DecodeConfig, GeneratorConfig, PretrainConfig
 
-# %% ../nbs/05_presets.ipynb #6555950e
+# %% ../nbs/05_presets.ipynb #79c8702e
 _BY_TIME = {"ckpt_interval": 0, "ckpt_minutes": 2}
 _LIGHT = _BY_TIME | {
     "design": "light",
@@ -52,6 +52,7 @@ _DECODERS: dict[str, dict[str, Any]] = {
         "memory_width": 256,
         "width": 256,
         "max_lr": 3e-3,
+        "num_epochs": 8,
     },
     # Five epochs pass faster than a checkpoint is written, so `compact` saves by the clock.
     "compact": {"design": "compact", "ckpt_interval": 0, "ckpt_minutes": 15},

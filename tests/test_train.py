@@ -95,6 +95,7 @@ def test_predictions_need_no_stimuli_and_no_later_trials(cli, study, quick):
     [
         "--num_epochs 1 --batch_size 5000 --memory cat --norm batch",
         "--num_epochs 2 --lr_scheduler_type linear --precision bf16 --grad_accum 3 --gradient_checkpointing",
+        "--max_steps 3 --design mindeye2 --memory rr --precision bf16 --gradient_checkpointing --blurry_weight 0",
         "--max_steps 3 --precision fp16 --clip_grad_norm 1 --use_image_aug --ema --n_samples_save 2 --valid_fraction 0",
     ],
 )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_regions', 'reliability']
 
-# %% ../../nbs/analysis/05_regions.ipynb #c01b7bb7
+# %% ../../nbs/analysis/05_regions.ipynb #40379154
 import os
 from collections.abc import Mapping
 from numbers import Real
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.arrays import blocks
+from ..data.arrays import blocks, thinned
 from ..data.trials import Grid, Trials
 from ..datasets.images import check_grid, read_map
 from ..errors import InputError, listed, warn
@@ -41,7 +41,7 @@ def _by_voxel(source: Any, name: str, trials: Trials) -> Array:
 def _name(source: Any, number: int) -> str:
     return Path(source).name.split(".")[0] if isinstance(source, str | os.PathLike) else f"mask {number}"
 
-# %% ../../nbs/analysis/05_regions.ipynb #ccc03bc9
+# %% ../../nbs/analysis/05_regions.ipynb #dec8ec20
 def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
     "Each region's columns of the betas. `regions` is an atlas, a list of masks, or a dict of masks by name."
     if not isinstance(regions, Mapping):
@@ -50,16 +50,16 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
         regions = {_name(source, number): source for number, source in enumerate(sources, 1)}
         if len(regions) < len(sources):
             raise InputError("Two masks have the same file name, which would name both regions. Rename one.")
-    found = {}
+    found, varies = {}, thinned(trials, 500).betas.std(0) > 0
     for name, source in regions.items():
-        values = _by_voxel(source, name, trials)
+        values = _by_voxel(source, name, trials) * varies
         if len(levels := np.unique(values[values > 0])) > 1:
             prefix = name if len(regions) > 1 else "region"
             found |= {f"{prefix} {level:.0f}": np.flatnonzero(values == level) for level in levels}
         elif len(levels):
             found[str(name)] = np.flatnonzero(values > 0)
         else:
-            warn(f"The region {name} has no voxel among the betas, and is left out.")
+            warn(f"The region {name} has no voxel whose betas vary, and is left out.")
     if not 0 < len(found) <= 1000:
         raise InputError(f"{listed(regions)} give {len(found)} regions among the betas' voxels. Expected 1 to 1,000.")
     return found

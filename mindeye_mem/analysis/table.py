@@ -89,10 +89,10 @@ def _cells(rows: pd.DataFrame) -> list[list[str]]:
 
     return [list(rows), *([cell(value, column) for column, value in row.items()] for row in rows.to_dict("records"))]
 
-# %% ../../nbs/analysis/08_table.ipynb #71a7fc10
+# %% ../../nbs/analysis/08_table.ipynb #7e068481
 def as_markdown(rows: pd.DataFrame) -> str:
     "The table as Markdown."
-    head, *body = ([re.sub(r"([\\`*_\[\]<>|&$~^@:])", r"\\\1", cell) for cell in line] for line in _cells(rows))
+    head, *body = ([re.sub(r"([\\`*_\[\]<>|&$~^])", r"\\\1", cell) for cell in line] for line in _cells(rows))
     return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * 3 + ["--:"] * (len(head) - 3), *body])
 
 

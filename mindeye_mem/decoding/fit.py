@@ -88,7 +88,7 @@ def fill_cache(config: DecodeConfig, parts: Split, encoder: Encoder, codec: Code
     tokens, latents, *pictures = (cached(net, stimuli, np.concatenate(images[:2]), cache, device) for net in nets)
     return Targets(tokens, latents, encoder, codec, *pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #839d11be
+# %% ../../nbs/decoding/10_fit.ipynb #a3ace490
 def plan_memory(
     config: DecodeConfig, facts: Mapping[str, Any], net: nn.Module, team: Team, data: int, growth: int = 0
 ) -> int:
@@ -120,7 +120,7 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_b
         free_bytes -= there.nbytes if there is not table else 0
         return there
 
-    for view in windows:
+    for view in windows if targets.tokens.device.type != "cpu" else ():  # a CPU reads them when they are needed
         view.betas = moved(view.betas, torch.float16 if half else None)
     latents, tokens = moved(targets.latents), moved(targets.tokens)
     pictures = moved(targets.pictures) if targets.pictures else None

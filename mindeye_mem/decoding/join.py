@@ -29,7 +29,7 @@ from ..settings import Subject
 from ..targets.cache import cached
 from ..train.checkpoint import write_weights
 
-# %% ../../nbs/decoding/09_join.ipynb #0d1aeac8
+# %% ../../nbs/decoding/09_join.ipynb #23717fc2
 def _means(fitted: DecoderRun, train: Trials) -> tuple[Tensor, Tensor]:
     some = thinned(train, 1000)
     targets = fitted.targets(some)
@@ -44,7 +44,8 @@ def _means(fitted: DecoderRun, train: Trials) -> tuple[Tensor, Tensor]:
 
 def _weights(gallery: Gallery, decoded: Decoded, valid: Trials, subject: Subject, join: Join) -> Tensor:
     own = torch.from_numpy(gallery.images.searchsorted(valid.images))
-    cosines = gallery.cosines(decoded.tokens, join.predicted_mean, join.target_mean).cpu()[..., None]
+    parts = (gallery.cosines(part, join.predicted_mean, join.target_mean) for part in decoded.tokens.split(256))
+    cosines = torch.cat(list(parts)).cpu()[..., None]
     if not gallery.fitted.forms[subject].model:
         return torch.cat([torch.zeros(1), calibrate([Contest(cosines, own)])[0]])
     closed = gallery.scores(decoded, subject)[..., None]

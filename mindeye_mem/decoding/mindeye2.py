@@ -76,7 +76,7 @@ _PUBLISHED = {
 }
 _LAPTOP = {"prior_blocks": 2, "batch_size": 32, "num_epochs": 10, "contrastive_weight": 1, "clip_grad_norm": 1}
 
-# %% ../../nbs/decoding/16_mindeye2.ipynb #ff9ec185
+# %% ../../nbs/decoding/16_mindeye2.ipynb #612d158b
 class MindEye2Design(MindEyeDesign):
     "MindEye2's heads and prior, behind any memory."
 
@@ -91,6 +91,7 @@ class MindEye2Design(MindEyeDesign):
     inherited = (
         *("design", "preset", "input_width", "prior_blocks", "prior_heads"),
         *("image_encoder", "token_recipe", "vae", "image_size", "blurry_weight"),
+        *("temperature_scale", "contrastive_weight", "prior_weight", "max_lr", "weight_decay", "batch_size"),
     )
 
     def build(self, facts: Mapping[str, Any]) -> Any:

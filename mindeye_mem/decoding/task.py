@@ -181,7 +181,7 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/decoding/01_task.ipynb #fecd9095
+# %% ../../nbs/decoding/01_task.ipynb #a6978314
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
@@ -197,6 +197,10 @@ class _Monitor:
                 samples[name] = (windows, picks, true.to(self.team.device))
         return samples
 
+    def outputs(self, windows: Windows, picks: Array) -> tuple[Tensor, Tensor]:
+        tokens, latent = self.task.model(*windows.part(picks).gather(np.arange(len(picks)), shared=self.task.shared))
+        return tokens, latent
+
     def scores(self) -> Validation:
         task, team, images = self.task, self.team, self.valid.trials.images
         distinct, own = np.unique(images, return_inverse=True)
@@ -204,7 +208,7 @@ class _Monitor:
         errors = []
         for picks in blocks(np.arange(len(images)), 1, max(task.config.batch_size // task.config.grad_accum, 32)):
             mine = picks[team.share(len(picks))]
-            tokens, latent = task.model(*self.valid.gather(mine, shared=task.shared))
+            tokens, latent = self.outputs(self.valid, mine)
             cosines.append(team.gather(similarities(tokens, self.targets.tokens, distinct), len(picks)))
             errors.append(team.gather(task.errors(latent, self.targets.latents[images[mine]]), len(picks)))
         scores = torch.cat(cosines).cpu()
@@ -226,7 +230,7 @@ class _Monitor:
     def __call__(self, pictures: int) -> Validation:
         result, rows = self.scores() if len(self.valid) else Validation(), {}
         for name, (windows, picks, true) in self.samples.items():
-            decoded = self.targets.codec.decode(self.task.model(*windows.gather(picks, shared=self.task.shared))[1])
+            decoded = self.targets.codec.decode(self.outputs(windows, picks)[1])
             result.scalars[f"{name}/pixcorr"] = float(pixcorr(true, decoded, true.shape[-1:]).mean())
             rows = {f"seen\n({name})": true[:pictures], "decoded": decoded[:pictures]}
         simulated = self.valid.trials.recording.simulated

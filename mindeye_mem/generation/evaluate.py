@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #7d86f9b4
+# %% ../../nbs/generation/04_evaluate.ipynb #7b246471
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from ..data.arrays import blocks
 from ..data.stimuli import square, write_picture
 from ..data.trials import Trials, subject_number
 from ..datasets.write import new_folder
@@ -133,16 +134,21 @@ def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image
         rows[names.get(kind, kind)] = row
     return render_pictures(rows, trials.recording.simulated)
 
-# %% ../../nbs/generation/04_evaluate.ipynb #52c9b486
+# %% ../../nbs/generation/04_evaluate.ipynb #273a38ba
+def _write_rows(made: Reconstructions, folder: Path) -> None:
+    for kind, pictures in made.rows().items():
+        (own := folder / kind.replace(" ", "-")).mkdir(exist_ok=True)
+        for subject, trial, picture in zip(made.trials.table["subject"], made.trials.table["trial"], pictures):
+            write_picture(own / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
+
+
 def write_pictures(chain: PictureSource, trials: Trials, out: PathLike, config: SamplingConfig) -> None:
     "Write a new folder with `grid.png`, and a folder for each kind with a picture for each trial."
     chain.fitted.check(trials)
     with new_folder(out, trials.recording.simulated) as folder:
-        made = Reconstructions(chain, trials, config)
-        for kind, pictures in made.rows().items():
-            (own := folder / kind.replace(" ", "-")).mkdir()
-            for subject, trial, picture in zip(made.trials.table["subject"], made.trials.table["trial"], pictures):
-                write_picture(own / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
+        groups = _groups(trials, config.average_repeats)
+        for part in progress(list(blocks(np.unique(groups), 1, 256)), "Pictures, by 256"):
+            _write_rows(Reconstructions(chain, trials[np.isin(groups, part)], config), folder)
         _grid(chain, trials, config).save(folder / "grid.png")
 
 # %% ../../nbs/generation/04_evaluate.ipynb #a5caddf6
