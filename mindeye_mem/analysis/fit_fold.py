@@ -82,9 +82,10 @@ def with_target(trials: Trials, target: Any = None) -> tuple[Trials, Target]:
     features, images[trials.rows[known]] = np.unique(values[known], axis=0, return_inverse=True)
     return relabelled(trials, images).labelled, Target(features)
 
-# %% ../../nbs/analysis/06_fit_fold.ipynb #41db1653
+# %% ../../nbs/analysis/06_fit_fold.ipynb #20584b27
 def _fitted(decoder: Decoder, train: Trials, folder: str) -> Decoder:
-    copy = type(decoder)(**{"ckpt_saving": False} | decoder.settings)
+    settings: dict[str, Any] = {"ckpt_saving": False} | decoder.settings
+    copy = type(decoder)(**settings)
     train = replace(train, recording=replace(train.recording, source={"data_path": folder}))  # so none is copied
     valid = train.rows[:0]
     if NETWORKS[copy.get_params()["design"]].trained and len(train) >= 300:
@@ -102,7 +103,8 @@ def _foreign_scores(estimator: Any, train: Trials, test: Trials, target: Target,
         predicted = estimator.fit(x, y).predict(new).reshape(len(new), -1)
         if y.shape[1] == 1:
             return np.asarray(-cdist(predicted, target.features[candidates]))
-        return np.nan_to_num(-cdist(predicted - y.mean(0), target.features[candidates] - y.mean(0), "cosine"), nan=-2)
+        distances = cdist(predicted - y.mean(0), target.features[candidates] - y.mean(0), "cosine")
+        return np.where(np.isnan(distances), -2, -distances)
     predicted = estimator.fit(x, train.images).predict(new)
     return np.asarray(predicted[:, None] == candidates, float)
 
@@ -120,7 +122,7 @@ def _scores(estimator: Any, train: Trials, test: Trials, target: Target, candida
             gallery_scores(Gallery(_fitted(estimator, train, folder)._fitted, test.stimuli, candidates), test)[0]
         )
 
-# %% ../../nbs/analysis/06_fit_fold.ipynb #f56b5e87
+# %% ../../nbs/analysis/06_fit_fold.ipynb #e6d34c38
 def _r2(estimator: Any, train: Trials, target: Target) -> Array:
     if target.features is not None:
         model = encode_features(train, DecodeConfig(memory="none"), torch.tensor(target.features))
@@ -129,7 +131,7 @@ def _r2(estimator: Any, train: Trials, target: Target) -> Array:
         key: value for key, value in estimator.get_params().items() if key in {*TargetConfig.model_fields, "cache_dir"}
     }
     with tempfile.TemporaryDirectory(prefix="mindeye_mem-") as folder:
-        return _fitted(Encoding(**shared | {"memory": "none", "use_image_aug": False}), train, folder).r2()
+        return _fitted(Encoding(**shared).set_params(memory="none", use_image_aug=False), train, folder).r2()
 
 
 def _best_voxels(estimator: Any, train: Trials, target: Target, config: CrossValidationConfig) -> Array:

@@ -41,7 +41,7 @@ def _by_voxel(source: Any, name: str, trials: Trials) -> Array:
 def _name(source: Any, number: int) -> str:
     return Path(source).name.split(".")[0] if isinstance(source, str | os.PathLike) else f"mask {number}"
 
-# %% ../../nbs/analysis/05_regions.ipynb #dec8ec20
+# %% ../../nbs/analysis/05_regions.ipynb #dbeebe0b
 def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
     "Each region's columns of the betas. `regions` is an atlas, a list of masks, or a dict of masks by name."
     if not isinstance(regions, Mapping):
@@ -50,7 +50,7 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
         regions = {_name(source, number): source for number, source in enumerate(sources, 1)}
         if len(regions) < len(sources):
             raise InputError("Two masks have the same file name, which would name both regions. Rename one.")
-    found, varies = {}, thinned(trials, 500).betas.std(0) > 0
+    found, varies = dict[str, Array](), thinned(trials, 500).betas.std(0) > 0
     for name, source in regions.items():
         values = _by_voxel(source, name, trials) * varies
         if len(levels := np.unique(values[values > 0])) > 1:
