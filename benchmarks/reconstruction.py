@@ -24,7 +24,11 @@ def fitted(kind, name, *sources, **settings):
 def show(model, trials, **sampling):
     results = model.evaluate(trials, **sampling)
     print(
-        model, sampling, results.pivot(index="scored", columns="metric", values="value").round(3), sep="\n", flush=True
+        model,
+        sampling,
+        results.pivot(index="scored", columns="metric", values="value").round(3).to_string(),
+        sep="\n",
+        flush=True,
     )
     print(results.query("metric == 'two_way'")[["scored", "value", "low", "high"]].round(3), flush=True)
 

@@ -22,7 +22,7 @@ def row(name, parts, estimators, change=None):
 
 
 def seeds(**settings):
-    return [mm.Decoder("tiny", seed=seed, **{"num_epochs": 8} | settings) for seed in (0, 1)]
+    return [mm.Decoder("tiny", seed=seed, num_epochs=10, **settings) for seed in (0, 1)]
 
 
 scratch()
@@ -36,19 +36,13 @@ with mm.quiet():
         seeds(),
         patch.object(task.DecodeTask, "stretch", property(lambda _: 1, lambda *_: None)),
     )
-    row("20 epochs", parts, seeds(num_epochs=20))
     row("noise from a sample", parts, [mm.Encoding("tiny")])
     everything = patch.object(encoding, "_stretches_in_hand", lambda count: np.ones(count, bool))
     row("noise from all trials", parts, [mm.Encoding("tiny")], everything)
 
     parts = mm.split(mm.simulate("strong", voxels=900, noise=3, image_size=64))
-    row("principal coordinates", parts, seeds(image_size=64, num_epochs=10))
-    row(
-        "whole tokens",
-        parts,
-        seeds(image_size=64, num_epochs=10),
-        patch.object(networks.LightDesign, "narrows", lambda *_: False),
-    )
+    row("principal coordinates", parts, seeds(image_size=64))
+    row("whole tokens", parts, seeds(image_size=64), patch.object(networks.LightDesign, "narrows", lambda *_: False))
     row("whole ridge", parts, [mm.Ridge("tiny", image_size=64)])
     reduced = patch.object(networks.RidgeDesign, "facts", lambda *_: {"rank": networks.RANK})
     row("ridge of rank 768", parts, [mm.Ridge("tiny", image_size=64)], reduced)

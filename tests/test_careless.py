@@ -221,7 +221,7 @@ def in_a_process(arguments, before="", **environment):
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's limit on a process's data")
 def test_what_cannot_fit_under_a_cap_is_refused(quick):
     cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))"
-    np.lib.format.open_memmap("betas.npy", "w+", "f4", (30_000, 30_000))  # sparse on the disk
+    np.lib.format.open_memmap("betas.npy", "w+", "f4", (30_000, 30_000), True)  # sparse; by columns, so read whole
     for arguments, size in [
         (["inspect", "--data_path", "betas.npy"], "30,000 x 30,000"),
         (["train", *quick, "--width", 32768], "parameters and needs 32.2 GiB"),

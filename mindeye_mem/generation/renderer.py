@@ -39,7 +39,7 @@ def prior_samples(net: Any, states: Tensor, sources: Sequence[np.random.Generato
     with torch.autocast(states.device.type, torch.float16, enabled=states.is_cuda):
         return sample_tokens(net.prior, net.brain_tokens(states), noise)
 
-# %% ../../nbs/generation/07_renderer.ipynb #544d4371
+# %% ../../nbs/generation/07_renderer.ipynb #af561809
 def _refiner_path(name: str) -> Path:
     base = name == "sdxl" and not Path(name).exists()
     return published_file("stabilityai/stable-diffusion-xl-base-1.0/sd_xl_base_1.0.safetensors" if base else name)
@@ -57,7 +57,7 @@ def load_refiner(name: str, device: torch.device) -> Any:
     )
     with reading(f"the refiner {name!r}", "Expected SDXL, as one .safetensors file or as a diffusers folder."):
         dtype = torch.float16 if device.type == "cuda" else torch.float32
-        pipeline = load(str(path), torch_dtype=dtype, add_watermarker=False).to(device)
+        pipeline = load(str(path), add_watermarker=False).to(device, dtype)
     pipeline.scheduler = EulerDiscreteScheduler.from_config(pipeline.scheduler.config, timestep_spacing="trailing")
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
