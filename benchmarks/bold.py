@@ -53,7 +53,6 @@ with tempfile.TemporaryDirectory() as scratch, mm.quiet():
         print(f"{runs} simulated runs: {scaling(Path(scratch, str(runs)), runs)}", flush=True)
     source = Path(os.environ["MINDEYE_MEM_TEST_DATA"], "data/bars_bids")
     for name, model, options in [
-        ("the defaults", mm.Decoder(), {}),
         ("tiny encoding model", mm.Encoding("tiny"), {}),
         ("tiny encoding model, --method glm", mm.Encoding("tiny"), {"method": "glm"}),
     ]:
