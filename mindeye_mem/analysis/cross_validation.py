@@ -205,7 +205,7 @@ def _folds(by: Any, shown: Trials, trials: Trials, config: CrossValidationConfig
     pictures = shown.recording.timeline["image"].to_numpy()[trials.rows]
     return grouped_folds(pictures if (pictures >= 0).all() else trials.images, by, config.folds)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #a8fc5b96
+# %% ../../nbs/analysis/07_cross_validation.ipynb #ac3b68f4
 @quick_products()
 def cross_validate(
     estimator: Any, trials: Trials, by: Any = "auto", *, target: Any = None, regions: Any = None, **settings: Any
@@ -247,11 +247,9 @@ def _conclude(
     config: CrossValidationConfig,
     notes: list[str],
 ) -> CrossValidation:
-    table, metric = (
-        _trial_table(held[""], target, config.pool),
-        "brain_to_image_top1" if target.labels is None else "accuracy",
-    )
-    hits = {name: _trial_table(own, target, config.pool)["top1"].to_numpy() for name, own in held.items()}
+    tables = {name: _trial_table(own, target, config.pool) for name, own in held.items()}
+    table, hits = tables[""], {name: own["top1"].to_numpy() for name, own in tables.items()}
+    metric = "brain_to_image_top1" if target.labels is None else "accuracy"
     nulls = {name: null_scores(own, config.pool, config.permutations) for name, own in held.items()}
 
     def row(scored: str, values: Array, chosen: Any = ..., null: Array | None = None) -> dict[str, Any]:

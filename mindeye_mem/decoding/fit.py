@@ -88,7 +88,7 @@ def fill_cache(config: DecodeConfig, parts: Split, encoder: Encoder, codec: Code
     tokens, latents, *pictures = (cached(net, stimuli, np.concatenate(images[:2]), cache, device) for net in nets)
     return Targets(tokens, latents, encoder, codec, *pictures)
 
-# %% ../../nbs/decoding/10_fit.ipynb #a3ace490
+# %% ../../nbs/decoding/10_fit.ipynb #cff66024
 def plan_memory(
     config: DecodeConfig, facts: Mapping[str, Any], net: nn.Module, team: Team, data: int, growth: int = 0
 ) -> int:
@@ -109,10 +109,7 @@ def plan_memory(
 
 def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_bytes: int) -> Targets:
     "Put on the device what fits: first the betas, which each step reads most of, then the targets."
-    half = (
-        targets.tokens.device.type != "cpu"
-        and choose_precision(config.precision, targets.tokens.device) != torch.float32
-    )
+    device = targets.tokens.device
 
     def moved(table: Table, dtype: torch.dtype | None = None) -> Table:
         nonlocal free_bytes
@@ -120,8 +117,10 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_b
         free_bytes -= there.nbytes if there is not table else 0
         return there
 
-    for view in windows if targets.tokens.device.type != "cpu" else ():  # a CPU reads them when they are needed
-        view.betas = moved(view.betas, torch.float16 if half else None)
+    if device.type != "cpu":  # a CPU reads them when they are needed
+        half = choose_precision(config.precision, device) != torch.float32
+        for view in windows:
+            view.betas = moved(view.betas, torch.float16 if half else None)
     latents, tokens = moved(targets.latents), moved(targets.tokens)
     pictures = moved(targets.pictures) if targets.pictures else None
     return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
