@@ -471,6 +471,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'mindeye_mem/data/windows.py'),
                                           'mindeye_mem.data.windows.Windows.part': ( 'data/windows.html#windows.part',
                                                                                      'mindeye_mem/data/windows.py'),
+                                          'mindeye_mem.data.windows.Windows.read': ( 'data/windows.html#windows.read',
+                                                                                     'mindeye_mem/data/windows.py'),
                                           'mindeye_mem.data.windows._standardise_runs': ( 'data/windows.html#_standardise_runs',
                                                                                           'mindeye_mem/data/windows.py'),
                                           'mindeye_mem.data.windows.fit_scaler': ( 'data/windows.html#fit_scaler',

@@ -167,7 +167,7 @@ class Window(NamedTuple):
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/06_windows.ipynb #5dd21236
+# %% ../../nbs/data/06_windows.ipynb #681b1708
 class Windows:
     "The windows of some trials, with the history or the control that `config` asks for."
 
@@ -242,3 +242,7 @@ class Windows:
             send(self.subjects[picks], device),
         )
         return window._replace(current=self.clean(*window).to(window.current.dtype)) if self.clean else window
+
+    def read(self, picks: Array, keep: Array | bool = True, shared: bool = False) -> Window:
+        "As `gather`, but a large study's other betas stay on the disk."
+        return self.part(picks).gather(np.arange(len(picks)), keep, shared)

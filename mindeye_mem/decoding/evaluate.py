@@ -210,7 +210,7 @@ def nearest_images(fitted: DecoderRun, tokens: Tensor, among: Trials, count: int
     "For each row of predicted `tokens`, the images of `among` with the highest plain cosine, best first."
     return np.asarray(np.unique(among.images)[(-_cosines(fitted, among, tokens)).argsort(1)[:, :count]])
 
-# %% ../../nbs/decoding/12_evaluate.ipynb #d5d4e5d4
+# %% ../../nbs/decoding/12_evaluate.ipynb #1c19b35c
 def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
     "A value for each voxel of one subject; 0 for those that were dropped."
     fitted.check(trials)
@@ -221,7 +221,7 @@ def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:
     picks = np.linspace(0, len(windows), 1024, endpoint=False).astype(int)
     total = torch.zeros(fitted.scaler.width)
     for part in blocks(picks, 1, 64):
-        window = windows.part(part).gather(np.arange(len(part)))
+        window = windows.read(part)
         with torch.enable_grad():
             embedding = unit(fitted.decode(window._replace(current=window.current.requires_grad_())).tokens)
         direction = torch.randn(embedding.shape, generator=generator).to(fitted.device)

@@ -62,7 +62,7 @@ def earns_its_place(losses: Array, simpler: Array, images: Array) -> bool:
     gain = estimate(simpler - losses, images)
     return gain.low > 0 and gain.value > _LEAST_GAIN
 
-# %% ../../nbs/decoding/02_held_out.ipynb #1c4a0720
+# %% ../../nbs/decoding/02_held_out.ipynb #ede0b4b4
 @dataclass(frozen=True, eq=False)
 class Cleaning:
     "A way to clean one subject's training trials."
@@ -74,11 +74,10 @@ class Cleaning:
     def blocks(self) -> Iterator[tuple[Array, Tensor]]:
         "Positions among the trials, and their cleaned responses, a few at a time."
         for picks in blocks(np.arange(len(self.windows)), 1, 256):
-            part = self.windows.part(picks)
-            yield (
-                picks,
-                self.lags(*part.gather(picks - picks[0], shared=True)[:3]) if self.lags else part.betas[part.rows],
-            )
+            if self.lags:
+                yield picks, self.lags(*self.windows.read(picks, shared=True)[:3])
+            else:
+                yield picks, self.windows.part(picks).betas[self.windows.rows[picks]]
 
     def responses(self) -> Tensor:
         "All of them."

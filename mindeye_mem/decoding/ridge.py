@@ -124,7 +124,7 @@ def _reduced(solver: Tensor, images: Array, targets: Targets) -> tuple[Tensor, T
         total = total + torch.cat(y, 1).sum(0)
     return solver @ torch.cat(coordinates), torch.block_diag(*axes), total / len(images)
 
-# %% ../../nbs/decoding/03_ridge.ipynb #f6aa70d0
+# %% ../../nbs/decoding/03_ridge.ipynb #57c7043b
 @torch.no_grad()
 def fit_ridge(
     net: RidgeNet | ReducedNet, train: Windows, valid: Windows, targets: Targets, penalties: Sequence[float] = ()
@@ -133,7 +133,7 @@ def fit_ridge(
     for index, (subject, layer) in enumerate(net.input.subject.items()):
         own, rows = np.flatnonzero(train.subjects == index), []
         for part in blocks(own, 1, 256):
-            window = train.part(part).gather(np.arange(len(part)))
+            window = train.read(part)
             rows.append(net.filtered(*window[:3]) if isinstance(net, RidgeNet) else window.current)
         x, images = torch.cat(rows), train.trials.images[own]
         penalty = penalties[index] if penalties else _announced(_Search(train.trials[own], targets)(x.cpu()))

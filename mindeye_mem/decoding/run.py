@@ -202,7 +202,7 @@ class Decoded(NamedTuple):
     latents: Tensor  # of the picture
     responses: Tensor  # the cleaned trials, which the encoding model scores
 
-# %% ../../nbs/decoding/07_run.ipynb #30529ca5
+# %% ../../nbs/decoding/07_run.ipynb #160287f6
 class DecoderRun(RunData):
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -306,7 +306,7 @@ class DecoderRun(RunData):
         whole = Decoded(*(torch.empty(len(windows), *size) for size in sizes))
         shared = self.device.type == "cpu" and (not network or getattr(self.net, "shares_rows", False))
         for picks in progress(list(blocks(np.arange(len(windows)), 1, 128)), "Decoding"):
-            window, rows = windows.part(picks).gather(picks - picks[0], keep, shared), slice(picks[0], picks[-1] + 1)
+            window, rows = windows.read(picks, keep, shared), slice(picks[0], picks[-1] + 1)
             if network:
                 whole.tokens[rows], whole.latents[rows], whole.responses[rows] = self.decode(window)
             else:

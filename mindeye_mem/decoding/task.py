@@ -181,7 +181,7 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/decoding/01_task.ipynb #a6978314
+# %% ../../nbs/decoding/01_task.ipynb #c8691807
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
@@ -198,7 +198,7 @@ class _Monitor:
         return samples
 
     def outputs(self, windows: Windows, picks: Array) -> tuple[Tensor, Tensor]:
-        tokens, latent = self.task.model(*windows.part(picks).gather(np.arange(len(picks)), shared=self.task.shared))
+        tokens, latent = self.task.model(*windows.read(picks, shared=self.task.shared))
         return tokens, latent
 
     def scores(self) -> Validation:
