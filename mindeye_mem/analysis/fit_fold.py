@@ -34,7 +34,7 @@ from ..presets import resolve
 from ..registry import NETWORKS
 from ..settings import CrossValidationConfig, DecodeConfig, TargetConfig
 
-# %% ../../nbs/analysis/06_fit_fold.ipynb #819d985c
+# %% ../../nbs/analysis/06_fit_fold.ipynb #0f55043e
 @dataclass(frozen=True)
 class Target:
     "What is decoded. Pictures have neither `features` nor `labels`."
@@ -51,9 +51,16 @@ def _values(target: Any, trials: Trials) -> Array:
             raise InputError(
                 f"The target {target!r} is neither a file nor a column. The events have {listed(trials.table, 20)}."
             )
-        target = read_array(user_path(target), "betas")[0]
+        if user_path(target).suffix.lower() not in (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf"):
+            raise InputError(
+                f"{target} is no NumPy, MATLAB or HDF5 file. Save features as a matrix of trials by features in one "
+                "of those. Labels go in a column of the events."
+            )
+        target = read_array(user_path(target), "features")[0]
     with reading("the target", "Expected a label, or a row of numbers, for each trial."):
         values = np.asarray(target, object if np.ndim(target) == 1 else np.float32)
+    if values.ndim == 2 and len(values) != len(trials) == values.shape[1]:
+        values = values.T
     if values.ndim not in (1, 2) or len(values) != len(trials):
         raise InputError(
             f"The target has shape {values.shape}. Expected a label or a row for each of {len(trials)} trials."

@@ -114,15 +114,16 @@ def _contents(path: Path, trust: bool, key: str) -> _Contents:
         return _matlab(path)
     raise InputError(f"{path} is of no known type. Expected NumPy, HDF5, MATLAB, NIfTI, GIFTI or CIFTI.")
 
-# %% ../../nbs/datasets/05_formats.ipynb #23e31248
+# %% ../../nbs/datasets/05_formats.ipynb #8b02a47c
 GLMSINGLE_KEYS = ("betasmd", "modelmd")
 _USUAL = {"betas": ("betas", *GLMSINGLE_KEYS), "stimuli": ("stimuli", "images"), "pictures": ("image", "images")}
+_USUAL |= {"features": ("features",)}
 
 
 def read_array(
     path: Path, role: str, key: str = "", trust: bool = False, counts: Collection[int] = ()
 ) -> tuple[Array, str]:
-    "The array that holds the `role` (betas or stimuli) in a file, and its key. `counts` are as for `as_matrix`."
+    "The array that holds the `role` (such as betas) in a file, and its key. `counts` are as for `as_matrix`."
     with reading(protect(path)):
         shapes, load = _contents(path, trust, key)
         if role == "betas" and {"dataset", "metadata"} <= {name.lower().split("/")[0] for name in shapes}:
@@ -134,10 +135,10 @@ def read_array(
         choices = [key] if key else [name for name in _USUAL[role] if name in shapes] or matrices
         if len(choices) != 1 or choices[0] not in shapes:
             inside = listed(f"{name} {shape}" for name, shape in shapes.items())
-            advice = (
-                "Save the pictures alone." if role == "pictures" else f"Name the {role} among them with --{role}_key."
-            )
-            advice += " Training and test variables are joined with a comma." * (role != "pictures")
+            advice = f"Save the {role} alone."
+            if role in ("betas", "stimuli"):
+                advice = f"Name the {role} among them with --{role}_key. Training and test variables are joined "
+                advice += "with a comma."
             raise InputError(f"{path} holds {inside}. {advice}")
         check_size(path, shape := shapes[choices[0]], bytes_each=8)
         if role == "betas" and shape and shape[-1] not in counts:
