@@ -195,14 +195,14 @@ def _copy_pictures(plans: Sequence[_Plan], pictures: PictureFolder, out: Path) -
     for plan in (plan for plan in plans if "stim_file" in plan.events):
         plan.events["stim_file"] = [homes[found[name]].as_posix() for name in plan.events["stim_file"]]
 
-# %% ../../nbs/datasets/19_bold.ipynb #2f3a896d
+# %% ../../nbs/datasets/19_bold.ipynb #38576b31
 def betas(path: PathLike, out: PathLike, **options: Any) -> Trials:
     """Estimate each trial's response from the BOLD scans at `path`, write the new study folder `out`, and read it.
 
     `options` are the flags of `mindeye_mem betas`, such as `subj`, `task`, `mask`, `method` and `smoothing_fwhm`.
     """
     if not (find_spec("nilearn") and find_spec("bids")):
-        raise InputError("Reading BOLD needs nilearn and pybids. Install them with: pip install 'mindeye_mem[bold]'")
+        raise InputError("Reading BOLD needs nilearn and pybids. In mindeye_mem's checkout, run: pip install '.[bold]'")
     options = {"bids_task" if key == "task" else key: value for key, value in options.items() if value is not None}
     config, root = anchored(BetasConfig.of(options)), user_path(path).absolute()
     for given in (root, config.stimuli, config.events, config.derivatives.removesuffix("none")):
