@@ -4,10 +4,15 @@
 
 V4 and Miyawaki are fetched. `--bars` names a study folder of Ingo Marquardt's pRF example (doi:10.5281/zenodo.1475439),
 with a run column; each run is held out in turn. `strong` and `null` are simulated. It needs the `dev` extra.
+Each decoder starts with an empty cache, so its seconds include describing the pictures.
 """
 
 import argparse
+import os
+import tempfile
 import time
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -44,22 +49,28 @@ def tuned_ridge(x, y, groups):
     return GridSearchCV(Ridge(), grid, cv=folds, scoring="neg_mean_squared_error").fit(x, y, groups=groups)
 
 
-def peers(parts, features):
-    """Top-1 of ridge with centred cosines, and of an encoding model with a shrunk noise covariance."""
+def ridge(x, y, groups, new, candidates):
+    """Ridge from responses to features, scored by centred cosines."""
+    return cosine_similarity(tuned_ridge(x, y, groups).predict(new), candidates)
+
+
+def plain_encoding(x, y, groups, new, candidates):
+    """Ridge from features to responses, scored by the likelihood under a shrunk noise covariance."""
+    model = tuned_ridge(y, x, groups)
+    precision, patterns = LedoitWolf().fit(x - model.predict(y)).precision_, model.predict(candidates)
+    return new @ precision @ patterns.T - (patterns @ precision * patterns).sum(1) / 2
+
+
+def peer(parts, describe, score):
+    """Top-1 of one of the two above, on the principal components of what `describe` gives for the pictures."""
     train = mm.Trials(parts.train.recording, np.union1d(parts.train.rows, parts.valid.rows))
     scaler, candidates = StandardScaler().fit(train.betas), np.unique(parts.test.images)
     x, new = scaler.transform(train.betas), scaler.transform(parts.test.betas)
-    seen = np.unique(train.images)
+    seen, features = np.unique(train.images), describe(train)
     features = PCA(min(800, len(seen) - 1), svd_solver="full").fit(features[seen]).transform(features)
     groups = train.table["run"] if np.isin(candidates, seen).all() else train.images
-
-    y = features[train.images]
-    cosines = cosine_similarity(tuned_ridge(x, y, groups).predict(new), features[candidates])
-    model = tuned_ridge(y, x, groups)
-    precision, patterns = LedoitWolf().fit(x - model.predict(y)).precision_, model.predict(features[candidates])
-    likelihoods = new @ precision @ patterns.T - (patterns @ precision * patterns).sum(1) / 2
-    scores = {"scikit-learn ridge": cosines, "plain encoding model": likelihoods}
-    return {name: (candidates[values.argmax(1)] == parts.test.images).mean() for name, values in scores.items()}
+    scores = score(x, features[train.images], groups, new, features[candidates])
+    return {"top-1": (candidates[scores.argmax(1)] == parts.test.images).mean()}
 
 
 def ours(parts, estimator):
@@ -102,17 +113,22 @@ def estimators(name):
         yield "Decoder small", mm.Decoder("small")
 
 
+def decoders(name):
+    for kind, describe in {"pixels": pixels, "ResNet-18": resnet_map}.items():
+        yield f"scikit-learn ridge, {kind}", partial(peer, describe=describe, score=ridge)
+        yield f"plain encoding model, {kind}", partial(peer, describe=describe, score=plain_encoding)
+    for decoder, estimator in estimators(name):
+        yield decoder, partial(ours, estimator=estimator)
+
+
 def measure(name, bars, skip):
     rows = []
     for parts in splits(name, bars):
-        for kind, features in {"pixels": pixels, "ResNet-18": resnet_map}.items():
-            if kind not in skip:
-                found = peers(parts, features(parts.train))
-                rows += [{"decoder": f"{peer}, {kind}", "top-1": value} for peer, value in found.items()]
-        for decoder, estimator in estimators(name):
-            if decoder not in skip:
-                began = time.perf_counter()
-                rows.append({"decoder": decoder, **ours(parts, estimator), "seconds": time.perf_counter() - began})
+        for decoder, work in decoders(name):
+            if not skip & {decoder, decoder.split(", ")[-1]}:
+                with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, XDG_CACHE_HOME=cache):
+                    began = time.perf_counter()
+                    rows.append({"decoder": decoder, **work(parts), "seconds": time.perf_counter() - began})
     how = {"top-1": "mean", "PixCorr": "mean", "sure": "sum", "sure and right": "sum", "seconds": "mean"}
     return pd.DataFrame(rows).groupby("decoder", sort=False).agg(how)
 
@@ -125,5 +141,5 @@ if __name__ == "__main__":
     flags = parser.parse_args()
     for name in flags.only or ["v4", "miyawaki", *["bars"] * bool(flags.bars), "strong", "null"]:
         with mm.quiet():
-            table = measure(name, flags.bars, flags.skip)
+            table = measure(name, flags.bars, set(flags.skip))
         print(f"\n{name}{' (simulated)' * (name in ('strong', 'null'))}\n{table.round(3).to_string()}", flush=True)
