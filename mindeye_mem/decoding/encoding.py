@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoded', 'fit_encoding']
 
-# %% ../../nbs/decoding/04_encoding.ipynb #2b565b77
+# %% ../../nbs/decoding/04_encoding.ipynb #6d29ddc1
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from ..data.arrays import blocks, thinned
 from ..data.trials import Trials
 from ..data.windows import Scaler, scaled_rows
 from .held_out import Cleaning, Fold, choose_cleaning, folds, wants_new_pictures
+from ..devices import cpu_has_bf16
 from ..files import Array
 from mindeye_mem.models.encoding import (
     EncodingModel,
@@ -127,7 +128,10 @@ class Encoded:
             total.addmm_(mixing[:, part], targets(self.images[part]))
         return Readout(total[:-1], total[-1].clone())
 
-# %% ../../nbs/decoding/04_encoding.ipynb #6e2a667d
+# %% ../../nbs/decoding/04_encoding.ipynb #f4933fdc
+_DECIDING = 2048
+
+
 def _stretches_in_hand(count: int) -> Array:
     return np.arange(count) % (count // 40) < 100 if count > 6000 else np.ones(count, bool)
 
@@ -140,7 +144,7 @@ def _fields(train: Trials, scaler: Scaler, own: Array, features: Tensor, layout:
         totals.add(torch.from_numpy(some.searchsorted(own[part])), responses)
     return fit_fields(features[some].float(), layout, totals.sums / totals.counts[:, None])
 
-# %% ../../nbs/decoding/04_encoding.ipynb #18b81831
+# %% ../../nbs/decoding/04_encoding.ipynb #336f0b20
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
@@ -154,6 +158,8 @@ class _Subject:
         components = [torch.cat(field) for field in zip(*parts)]
         self.fitted = [*(~fold.held for fold in self.folds), np.ones(len(own), bool)]
         self.regressors = [[regressors(field, self.own[chosen]) for field in components] for chosen in self.fitted]
+        self.held = np.concatenate([train.images[fold.held] for fold in self.folds])
+        self.large = not self.stretches.all() and scaler.width > 2 * _DECIDING
         self._read: dict[Cleaning, tuple[Tensor, Totals]] = {}
 
     def read(self, cleaning: Cleaning) -> tuple[Tensor, Totals]:
@@ -172,7 +178,13 @@ class _Subject:
         "The regressions without that fold's trials; by default, on all."
         (responses, rest), used = self.read(cleaning), self.fitted[fold][self.in_hand]
         own, responses = self.own[self.in_hand][used], responses if used.all() else responses[used]
-        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted))
+        rounded = self.large and cpu_has_bf16()
+        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted), rounded)
+
+    def whole(self, cleaning: Cleaning) -> VoxelFit:
+        "The regressions on all trials. The responses are then let go."
+        voxels, self._read = self.voxels(cleaning), {}
+        return voxels
 
     def fit(self, voxels: VoxelFit, fold: int = -1, with_noise: bool = True) -> _Fit:
         counts = self.own[self.fitted[fold]].bincount(minlength=len(self.images))[: len(self.wanted)]
@@ -188,12 +200,30 @@ class _Subject:
         return _Rehearsal([played(number, fold) for number, fold in enumerate(self.folds)])
 
     def explain(self, cleaning: Cleaning) -> tuple[Array, Tensor, Tensor]:
-        voxels = self.voxels(cleaning)
-        directions = principal(self.fit(voxels, with_noise=False).weighted_patterns(), 256)[0]
-        self._read = {}
-        return np.flatnonzero(self.stretches), voxels.residuals[self.stretches[self.in_hand]], directions
+        "What a lag filter is fitted from. It also leaves each voxel's `signal_to_noise`."
+        voxels = self.whole(cleaning)
+        signal = self.fit(voxels, with_noise=False).weighted_patterns()
+        self.signal_to_noise = (signal.norm(dim=0) / voxels.residuals.norm(dim=0)).nan_to_num(0).numpy()
+        noise = voxels.residuals[self.stretches[self.in_hand]]
+        return np.flatnonzero(self.stretches), noise, principal(signal, 256)[0]
 
-# %% ../../nbs/decoding/04_encoding.ipynb #7092c599
+# %% ../../nbs/decoding/04_encoding.ipynb #651719cd
+def _cleaned(subject: _Subject, train: Trials, scaler: Scaler, config: WindowConfig) -> tuple[Cleaning, _Rehearsal]:
+    choose = partial(choose_cleaning, rehearse=subject.rehearse, explain=subject.explain, images=subject.held)
+    if not (subject.large and config.slots):
+        return choose(train, scaler, config)
+    cleaning, name = Cleaning.plain(train, scaler, config, bool(config.standardise_runs)), train.subjects[0]
+    explained, gains = subject.explain(cleaning), scaler.gains[name].copy()
+    gains[np.argsort(-scaler.spread(subject.signal_to_noise, name))[_DECIDING:]] = 0
+    chosen = choose(train, Scaler({name: scaler.means[name]}, {name: gains}), config)[0]
+    if chosen.standardised != cleaning.standardised:
+        cleaning = Cleaning.plain(train, scaler, config, chosen.standardised)
+        explained = subject.explain(cleaning) if chosen.lags else explained
+    cleaning = cleaning.filtered(*explained) if chosen.lags else cleaning
+    del explained
+    return cleaning, subject.rehearse(cleaning)
+
+# %% ../../nbs/decoding/04_encoding.ipynb #3831c0d5
 @torch.no_grad()
 def fit_encoding(
     train: Trials,
@@ -205,12 +235,11 @@ def fit_encoding(
 ) -> Encoded:
     "Fit one subject's labelled trials. `features` and flat `pictures` follow the images' first showings."
     subject = _Subject(train, scaler, features, layout)
-    held = np.concatenate([train.images[fold.held] for fold in subject.folds])
-    cleaning, rehearsal = choose_cleaning(train, scaler, config, subject.rehearse, subject.explain, held)
+    cleaning, rehearsal = _cleaned(subject, train, scaler, config)
     noise = min((0.5, 1, 2, 4, 8), key=partial(rehearsal.picture_error, pictures[subject.wanted]))
     shrinkage, weights, r2 = rehearsal.shrinkage, rehearsal.weights, rehearsal.r2()
     del rehearsal
-    voxels = subject.voxels(cleaning)
+    voxels = subject.whole(cleaning)
     read, _, variances = subject.fit(voxels).coordinates(shrinkage)
     predict = subject.fields.on_features(voxels.weights @ read)
     shares = torch.from_numpy(pd.factorize(train.images)[0]).bincount() / len(train)

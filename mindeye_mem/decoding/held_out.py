@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['wants_new_pictures', 'Fold', 'folds', 'earns_its_place', 'Cleaning', 'choose_cleaning']
 
-# %% ../../nbs/decoding/02_held_out.ipynb #62f380f6
+# %% ../../nbs/decoding/02_held_out.ipynb #070d65b4
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -62,7 +63,7 @@ def earns_its_place(losses: Array, simpler: Array, images: Array) -> bool:
     gain = estimate(simpler - losses, images)
     return gain.low > 0 and gain.value > _LEAST_GAIN
 
-# %% ../../nbs/decoding/02_held_out.ipynb #ede0b4b4
+# %% ../../nbs/decoding/02_held_out.ipynb #d6c02a7d
 @dataclass(frozen=True, eq=False)
 class Cleaning:
     "A way to clean one subject's training trials."
@@ -70,6 +71,19 @@ class Cleaning:
     windows: Windows
     standardised: bool
     lags: LagFilter | None = None
+
+    @classmethod
+    def plain(cls, train: Trials, scaler: Scaler, config: WindowConfig, standardised: bool) -> "Cleaning":
+        "The way without a lag filter."
+        subjects = scaler.subjects if standardised else ()
+        return cls(Windows(train, scaler, config, torch.device("cpu"), subjects), standardised)
+
+    def filtered(self, picks: Array, noise: Tensor, directions: Tensor) -> "Cleaning":
+        "This way, with a lag filter for the `noise` of the trials at `picks` and the `directions` of the signal."
+        some = thinned(np.arange(len(picks)), 3000)
+        windows = self.windows.part(picks[some])
+        past, mask = (windows.betas[slot] for slot in windows.slots.T), torch.from_numpy(windows.slots >= 0)
+        return replace(self, lags=fit_lag_filter(windows.betas[windows.rows], noise[some], past, mask, directions))
 
     def blocks(self) -> Iterator[tuple[Array, Tensor]]:
         "Positions among the trials, and their cleaned responses, a few at a time."
@@ -88,7 +102,7 @@ class Cleaning:
         "What a run records of it."
         return {"history": self.lags is not None, "standardised": self.standardised}
 
-
+# %% ../../nbs/decoding/02_held_out.ipynb #dbb40048
 class _Scored(Protocol):
     @property
     def losses(self) -> Array: ...
@@ -97,14 +111,6 @@ class _Scored(Protocol):
 _S = TypeVar("_S", bound=_Scored)
 
 
-def _filtered(plain: Cleaning, picks: Array, noise: Tensor, directions: Tensor) -> Cleaning:
-    some = thinned(np.arange(len(picks)), 3000)
-    windows = plain.windows.part(picks[some])
-    past, mask = (windows.betas[slot] for slot in windows.slots.T), torch.from_numpy(windows.slots >= 0)
-    lags = fit_lag_filter(windows.betas[windows.rows], noise[some], past, mask, directions)
-    return Cleaning(plain.windows, plain.standardised, lags)
-
-# %% ../../nbs/decoding/02_held_out.ipynb #fe4add46
 def choose_cleaning(
     train: Trials,
     scaler: Scaler,
@@ -118,17 +124,13 @@ def choose_cleaning(
     `rehearse` gives the `losses` of the held-out trials, which show `images`. `explain` gives the positions of some
     trials, their noise, and the directions of the signal.
     """
-
-    def plain(standardised: bool) -> Cleaning:
-        subjects = scaler.subjects if standardised else ()
-        return Cleaning(Windows(train, scaler, config, torch.device("cpu"), subjects), standardised)
-
+    plain = partial(Cleaning.plain, train, scaler, config)
     rehearsal = rehearse(best := plain(bool(config.standardise_runs)))
     for standardised in [best.standardised, *[True] * (config.standardise_runs is None)] if config.slots else []:
         if rehearsal.losses.mean() <= _LEAST_GAIN:  # nothing is left to gain
             break
         other = best if standardised == best.standardised else plain(standardised)
-        other = _filtered(other, *explain(other)) if other is best or best.lags else other
+        other = other.filtered(*explain(other)) if other is best or best.lags else other
         if earns_its_place((tried := rehearse(other)).losses, rehearsal.losses, images):
             best, rehearsal = other, tried
         del tried

@@ -55,31 +55,42 @@ def _left_out(own: Tensor, responses: Tensor, fitted: Tensor, leverage: Tensor, 
         (responses - fitted[own]) / rest[own] if means is None else responses - (means - (means - fitted) / rest)[own]
     )
 
-# %% ../../nbs/models/07_encoding.ipynb #54b8c7bb
-def _fit_block(
-    fields: Sequence[Regressors], own: Tensor, responses: Tensor, new_pictures: bool, rest: "Totals", wanted: int
-) -> VoxelFit:
+# %% ../../nbs/models/07_encoding.ipynb #2a28fd28
+class _Bank:
+    "All fields side by side, so that one product serves them all."
+
+    def __init__(self, fields: Sequence[Regressors], penalties: Tensor, wanted: int, dtype: torch.dtype) -> None:
+        self.fields, self.penalties = fields, penalties
+        self.values = torch.cat([field.values.to(dtype) for field in fields], 1)
+        self.inverses = [(1 / (field.squares + penalties)).T for field in fields]
+        self.spreads = torch.cat([f.values[:wanted].square() @ part for f, part in zip(fields, self.inverses)], 1)
+
+    def fit(self, sums: Tensor, total: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        "The weights, patterns and leverages, from each picture's centred sum of responses."
+        rotated = (self.values.T @ sums.to(self.values.dtype)).float()
+        parts = rotated.split([len(field.squares) for field in self.fields])
+        evidence = [_log_evidence(f.squares, part, self.penalties, total, count) for f, part in zip(self.fields, parts)]
+        shares = (torch.cat(evidence) / 2).softmax(0)
+        shares *= shares > 1e-6  # denormal numbers are slow
+        for part, inverse, share in zip(parts, self.inverses, shares.split(len(self.penalties))):
+            part *= inverse @ share
+        weights = torch.cat([field.rotation @ part for field, part in zip(self.fields, parts)])
+        patterns = self.values[: len(self.spreads)] @ rotated.to(self.values.dtype)
+        return weights, patterns.float(), self.spreads @ shares
+
+# %% ../../nbs/models/07_encoding.ipynb #60e0f345
+def _fit_block(bank: _Bank, own: Tensor, responses: Tensor, new_pictures: bool, rest: "Totals") -> VoxelFit:
     counts, sums, squares = Totals(*(part.clone() for part in rest)).add(own, responses)
     counts, trials, shown = counts[:, None], int(counts.sum()), int(counts.count_nonzero())
     sums -= counts * (mean := sums.sum(0) / trials)
     means = sums / counts.clamp(min=1)
     total, count = ((sums * means).sum(0), shown) if new_pictures else (squares - trials * mean**2, trials)
-    penalties = torch.logspace(-2, 3, 11)[:, None] * trials / shown
-    products = [field.values.T @ sums for field in fields]
-    evidence = [_log_evidence(field.squares, part, penalties, total, count) for field, part in zip(fields, products)]
-    shares = (torch.cat(evidence) / 2).softmax(0)
-    shares *= shares > 1e-6  # denormal numbers are slow
-    weights, patterns, spreads = [], torch.zeros(wanted, len(mean)), []
-    for field, part, share in zip(fields, products, shares.split(len(penalties))):
-        inverse = (1 / (field.squares + penalties)).T
-        weights.append(field.rotation @ part.mul_(inverse @ share))
-        patterns.addmm_(field.values[:wanted], part)
-        spreads.append(field.values[:wanted].square() @ inverse)
-    leverage = torch.cat(spreads, 1) @ shares + 1 / trials
+    weights, patterns, leverage = bank.fit(sums, total, count)
+    leverage, wanted = leverage + 1 / trials, len(patterns)
     together = (leverage * counts[:wanted], means[:wanted]) if new_pictures else (leverage, None)
-    return VoxelFit(torch.cat(weights), mean, patterns, _left_out(own, responses - mean, patterns, *together))
+    return VoxelFit(weights, mean, patterns, _left_out(own, responses - mean, patterns, *together))
 
-# %% ../../nbs/models/07_encoding.ipynb #cd0ac9f6
+# %% ../../nbs/models/07_encoding.ipynb #189c2b00
 class Totals(NamedTuple):
     "What a regression needs of some trials."
 
@@ -107,18 +118,22 @@ def fit_voxels(
     new_pictures: bool,
     rest: Totals | None = None,
     wanted: int | None = None,
+    rounded: bool = False,
 ) -> VoxelFit:
     """Fit (trials, voxels) `responses`, which show the pictures `own`, and the `rest` of the trials, on every field.
 
-    Patterns are given for the first `wanted` pictures, among which all of `own` must be.
+    Patterns are given for the first `wanted` pictures, among which all of `own` must be. If `rounded`, the two
+    large products are taken in bf16.
     """
     pictures, voxels = len(fields[0].values), responses.shape[1]
     rest, wanted = rest or no_trials(pictures, voxels), wanted or pictures
-    components = sum(len(field.squares) for field in fields)
-    fit = VoxelFit(*(torch.empty(*rows, voxels) for rows in ([components], [], [wanted], [len(own)])))
+    counts = rest.counts + own.bincount(minlength=pictures)
+    penalties = torch.logspace(-2, 3, 11)[:, None] * counts.sum() / counts.count_nonzero()
+    bank = _Bank(fields, penalties, wanted, torch.bfloat16 if rounded else torch.float32)
+    fit = VoxelFit(*(torch.empty(*rows, voxels) for rows in (bank.values.shape[1:], [], [wanted], [len(own)])))
     for block in (slice(start, start + 1024) for start in range(0, voxels, 1024)):
         others = Totals(rest.counts, rest.sums[:, block], rest.squares[block])
-        for whole, part in zip(fit, _fit_block(fields, own, responses[:, block], new_pictures, others, wanted)):
+        for whole, part in zip(fit, _fit_block(bank, own, responses[:, block], new_pictures, others)):
             whole[..., block] = part
     return fit
 
