@@ -956,8 +956,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                     'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._Subject.voxels': ( 'decoding/encoding.html#_subject.voxels',
                                                                                                   'mindeye_mem/decoding/encoding.py'),
-                                               'mindeye_mem.decoding.encoding._Subject.whole': ( 'decoding/encoding.html#_subject.whole',
-                                                                                                 'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._cleaned': ( 'decoding/encoding.html#_cleaned',
                                                                                            'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._fields': ( 'decoding/encoding.html#_fields',

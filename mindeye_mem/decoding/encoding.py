@@ -144,7 +144,7 @@ def _fields(train: Trials, scaler: Scaler, own: Array, features: Tensor, layout:
         totals.add(torch.from_numpy(some.searchsorted(own[part])), responses)
     return fit_fields(features[some].float(), layout, totals.sums / totals.counts[:, None])
 
-# %% ../../nbs/decoding/04_encoding.ipynb #336f0b20
+# %% ../../nbs/decoding/04_encoding.ipynb #dc28c3fa
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
@@ -175,16 +175,13 @@ class _Subject:
         return self._read[cleaning]
 
     def voxels(self, cleaning: Cleaning, fold: int = -1) -> VoxelFit:
-        "The regressions without that fold's trials; by default, on all."
+        "The regressions without that fold's trials. By default they are on all, and use up the responses in hand."
         (responses, rest), used = self.read(cleaning), self.fitted[fold][self.in_hand]
         own, responses = self.own[self.in_hand][used], responses if used.all() else responses[used]
-        rounded = self.large and cpu_has_bf16()
-        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted), rounded)
-
-    def whole(self, cleaning: Cleaning) -> VoxelFit:
-        "The regressions on all trials. The responses are then let go."
-        voxels, self._read = self.voxels(cleaning), {}
-        return voxels
+        if used.all():
+            self._read = {}
+        how = {"rounded": self.large and cpu_has_bf16(), "overwrite": True}
+        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted), **how)
 
     def fit(self, voxels: VoxelFit, fold: int = -1, with_noise: bool = True) -> _Fit:
         counts = self.own[self.fitted[fold]].bincount(minlength=len(self.images))[: len(self.wanted)]
@@ -201,7 +198,7 @@ class _Subject:
 
     def explain(self, cleaning: Cleaning) -> tuple[Array, Tensor, Tensor]:
         "What a lag filter is fitted from. It also leaves each voxel's `signal_to_noise`."
-        voxels = self.whole(cleaning)
+        voxels = self.voxels(cleaning)
         signal = self.fit(voxels, with_noise=False).weighted_patterns()
         self.signal_to_noise = (signal.norm(dim=0) / voxels.residuals.norm(dim=0)).nan_to_num(0).numpy()
         noise = voxels.residuals[self.stretches[self.in_hand]]
@@ -223,7 +220,7 @@ def _cleaned(subject: _Subject, train: Trials, scaler: Scaler, config: WindowCon
     del explained
     return cleaning, subject.rehearse(cleaning)
 
-# %% ../../nbs/decoding/04_encoding.ipynb #3831c0d5
+# %% ../../nbs/decoding/04_encoding.ipynb #7772fab9
 @torch.no_grad()
 def fit_encoding(
     train: Trials,
@@ -239,7 +236,7 @@ def fit_encoding(
     noise = min((0.5, 1, 2, 4, 8), key=partial(rehearsal.picture_error, pictures[subject.wanted]))
     shrinkage, weights, r2 = rehearsal.shrinkage, rehearsal.weights, rehearsal.r2()
     del rehearsal
-    voxels = subject.whole(cleaning)
+    voxels = subject.voxels(cleaning)
     read, _, variances = subject.fit(voxels).coordinates(shrinkage)
     predict = subject.fields.on_features(voxels.weights @ read)
     shares = torch.from_numpy(pd.factorize(train.images)[0]).bincount() / len(train)

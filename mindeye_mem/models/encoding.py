@@ -90,7 +90,7 @@ def _fit_block(bank: _Bank, own: Tensor, responses: Tensor, new_pictures: bool, 
     together = (leverage * counts[:wanted], means[:wanted]) if new_pictures else (leverage, None)
     return VoxelFit(weights, mean, patterns, _left_out(own, responses - mean, patterns, *together))
 
-# %% ../../nbs/models/07_encoding.ipynb #189c2b00
+# %% ../../nbs/models/07_encoding.ipynb #373b897d
 class Totals(NamedTuple):
     "What a regression needs of some trials."
 
@@ -119,18 +119,20 @@ def fit_voxels(
     rest: Totals | None = None,
     wanted: int | None = None,
     rounded: bool = False,
+    overwrite: bool = False,
 ) -> VoxelFit:
     """Fit (trials, voxels) `responses`, which show the pictures `own`, and the `rest` of the trials, on every field.
 
     Patterns are given for the first `wanted` pictures, among which all of `own` must be. If `rounded`, the two
-    large products are taken in bf16.
+    large products are taken in bf16. With `overwrite`, the residuals take the place of the responses in memory.
     """
     pictures, voxels = len(fields[0].values), responses.shape[1]
     rest, wanted = rest or no_trials(pictures, voxels), wanted or pictures
     counts = rest.counts + own.bincount(minlength=pictures)
     penalties = torch.logspace(-2, 3, 11)[:, None] * counts.sum() / counts.count_nonzero()
     bank = _Bank(fields, penalties, wanted, torch.bfloat16 if rounded else torch.float32)
-    fit = VoxelFit(*(torch.empty(*rows, voxels) for rows in (bank.values.shape[1:], [], [wanted], [len(own)])))
+    weights, mean, patterns = (torch.empty(*rows, voxels) for rows in (bank.values.shape[1:], [], [wanted]))
+    fit = VoxelFit(weights, mean, patterns, responses if overwrite else torch.empty(len(own), voxels))
     for block in (slice(start, start + 1024) for start in range(0, voxels, 1024)):
         others = Totals(rest.counts, rest.sums[:, block], rest.squares[block])
         for whole, part in zip(fit, _fit_block(bank, own, responses[:, block], new_pictures, others)):
