@@ -16,7 +16,7 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-# %% ../nbs/17_moved.ipynb #96af1e38
+# %% ../nbs/17_moved.ipynb #36bd03e5
 MOVED = {
     "data.events": "datasets.events",
     "data.formats": "datasets.formats",
@@ -61,6 +61,7 @@ MOVED = {
     "eval.scores:figure": "eval.scores:score_row",
     "tasks.generate:Material": "generation.task:GeneratorData",
     "fitted:Fitted": "decoding.run:DecoderRun",
+    "fitted:data_for": "decoding.own_data:data_for",
     "fitted:loaded": "train.checkpoint:loaded",
     "fitting:data_facts": "datasets.record:data_facts",
     "fitting:store_data": "datasets.record:store_data",
