@@ -39,9 +39,7 @@ with mm.quiet():
     row("noise from a sample", parts, [mm.Encoding("tiny")])
     everything = patch.object(encoding, "_stretches_in_hand", lambda count: np.ones(count, bool))
     row("noise from all trials", parts, [mm.Encoding("tiny")], everything)
-    row(
-        "cleaning chosen on 128 voxels, in bf16", parts, [mm.Encoding("tiny")], patch.object(encoding, "_DECIDING", 128)
-    )
+    row("cleaning chosen on 128 voxels", parts, [mm.Encoding("tiny")], patch.object(encoding, "_DECIDING", 128))
 
     parts = mm.split(mm.simulate("strong", voxels=900, noise=3, image_size=64))
     row("principal coordinates", parts, seeds(image_size=64))

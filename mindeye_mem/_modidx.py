@@ -958,6 +958,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._cleaned': ( 'decoding/encoding.html#_cleaned',
                                                                                            'mindeye_mem/decoding/encoding.py'),
+                                               'mindeye_mem.decoding.encoding._components': ( 'decoding/encoding.html#_components',
+                                                                                              'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._fields': ( 'decoding/encoding.html#_fields',
                                                                                           'mindeye_mem/decoding/encoding.py'),
                                                'mindeye_mem.decoding.encoding._stretches_in_hand': ( 'decoding/encoding.html#_stretches_in_hand',

@@ -128,7 +128,7 @@ class Encoded:
             total.addmm_(mixing[:, part], targets(self.images[part]))
         return Readout(total[:-1], total[-1].clone())
 
-# %% ../../nbs/decoding/04_encoding.ipynb #f4933fdc
+# %% ../../nbs/decoding/04_encoding.ipynb #eb002d07
 _DECIDING = 2048
 
 
@@ -144,7 +144,16 @@ def _fields(train: Trials, scaler: Scaler, own: Array, features: Tensor, layout:
         totals.add(torch.from_numpy(some.searchsorted(own[part])), responses)
     return fit_fields(features[some].float(), layout, totals.sums / totals.counts[:, None])
 
-# %% ../../nbs/decoding/04_encoding.ipynb #dc28c3fa
+
+def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
+    "Allocated first: small results, kept between the large temporaries, would pin a gigabyte of freed memory."
+    components = [torch.empty(len(order), projection.shape[1]) for projection in fields.maps]
+    for rows in blocks(np.arange(len(order)), 1, 1000):
+        for whole, part in zip(components, fields(features[order[rows]].float())):
+            whole[rows] = part
+    return components
+
+# %% ../../nbs/decoding/04_encoding.ipynb #744a6fd3
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
@@ -154,8 +163,7 @@ class _Subject:
         self.wanted = np.unique(np.concatenate([own[self.in_hand], *(fold.candidates for fold in self.folds)]))
         order = np.append(self.wanted, np.setdiff1d(own, self.wanted))
         self.own, self.fields = torch.from_numpy(order.argsort()[own]), _fields(train, scaler, own, features, layout)
-        parts = (self.fields(features[part].float()) for part in blocks(order, 1, 1000))
-        components = [torch.cat(field) for field in zip(*parts)]
+        components = _components(self.fields, features, order)
         self.fitted = [*(~fold.held for fold in self.folds), np.ones(len(own), bool)]
         self.regressors = [[regressors(field, self.own[chosen]) for field in components] for chosen in self.fitted]
         self.held = np.concatenate([train.images[fold.held] for fold in self.folds])
