@@ -58,7 +58,7 @@ def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
         {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {}) | ({"action": "extend"} if repeats else {})
     )
 
-# %% ../nbs/15_cli.ipynb #25e54326
+# %% ../nbs/15_cli.ipynb #e49afbc3
 _SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
 
@@ -85,8 +85,10 @@ def _add_training(commands: Any) -> None:
         "Score held-out runs, sessions or pictures in turn.",
         settings.CrossValidationConfig,
         settings.DecodeConfig,
-        without=(*_SPLITTING[1:], "output_dir", "model_name", "resume_from_ckpt"),
+        without=(*_SPLITTING[1:], "test_rows", "output_dir", "model_name", "resume_from_ckpt", "design", "subj"),
     )
+    cross.add_argument("--design", metavar="NAME", help="The kind of decoder, as for `train` [encoding]")
+    cross.add_argument("--subj", nargs=1, metavar="NAME", help="The subject [1]")
     cross.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the report.")
     add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
     generator = add(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #426c5f5d
+# %% ../nbs/13_commands.ipynb #614acfd7
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -37,7 +37,7 @@ from .devices import default_device
 from .errors import InputError, listed, note, warn
 from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
 from .eval.report import figure_sections
-from .eval.scores import chosen_metrics, score_pictures, write_csv
+from .eval.scores import check_not_results, chosen_metrics, score_pictures, write_csv
 from .eval.sections import curves
 from .files import cache_folder, check_output, read_json, user_path
 from .generation.api import Renderer
@@ -207,7 +207,7 @@ def _compare(flags: dict[str, Any]) -> None:
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #81136bb8
+# %% ../nbs/13_commands.ipynb #bc2e9b4f
 def _cross_validate(flags: dict[str, Any]) -> None:
     check_new(out := Path(flags.pop("out")))
     given = _with_file(flags)
@@ -222,7 +222,8 @@ def _cross_validate(flags: dict[str, Any]) -> None:
             **{key: value or None if key in ("target", "regions") else value for key, value in own.items()},
         )
     )
-    print(f"\nSaved in {result.report(out).parent}: report.html, metrics.json, trials.csv")
+    folder = result.report(out).parent
+    print(f"\nSaved in {folder}: {', '.join(sorted(path.name for path in folder.iterdir()))}")
 
 
 def _table(flags: dict[str, Any]) -> None:
@@ -257,7 +258,7 @@ def _identify(flags: dict[str, Any]) -> None:
     if Path(flags["out"]).suffix.lower() != ".csv":
         raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .csv.")
     decoder, trials = _opened(flags, "decoder", need_pictures="gallery" not in flags)
-    write_csv(check_output(flags["out"]), decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
+    write_csv(check_not_results(flags["out"]), decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
@@ -305,7 +306,7 @@ def _eval(flags: dict[str, Any]) -> None:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #dedb12e5
+# %% ../nbs/13_commands.ipynb #73529ba2
 def _simulate(flags: dict[str, Any]) -> None:
     out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
     check_new(out)
@@ -321,7 +322,8 @@ def _simulate(flags: dict[str, Any]) -> None:
 
 def _betas(flags: dict[str, Any]) -> None:
     trials = betas(flags.pop("bids_dir"), out := flags.pop("out"), **flags)
-    print(f"{trials}\nWritten to {out}. Next: mindeye_mem train --data_path {shlex.quote(out)}")
+    step = "train" if trials.recording.stimuli is not None else "cross-validate --target COLUMN --out FOLDER"
+    print(f"{trials}\nWritten to {out}. Next: mindeye_mem {step} --data_path {shlex.quote(out)}")
 
 
 def _import(flags: dict[str, Any]) -> None:

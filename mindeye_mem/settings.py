@@ -482,14 +482,17 @@ class StudyConfig(Config):
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)
 
-# %% ../nbs/04_settings.ipynb #0c147c2e
+# %% ../nbs/04_settings.ipynb #f0e00397
 class CrossValidationConfig(Config):
     "Cross-validation's own settings. It also takes the flags of `train`, with --design encoding by default."
 
     by: Literal["auto", "run", "session", "picture"] = option(
-        "auto", "What a fold holds out; auto is run if there are several, else picture."
+        "auto",
+        "What a fold holds out; auto is run if there are several, else picture, or without pictures a stretch of time.",
     )
-    folds: int = option(0, "How many; 0 for one a run or session (10 if there are over 12), or 5 by picture.", ge=0)
+    folds: int = option(
+        0, "How many. With 0, up to 12 runs or sessions get one each, more get 10, and pictures 5.", ge=0
+    )
     permutations: int = option(0, "Permutations for a p-value; 0 for no test.", ge=0, le=1_000_000)
     target: str = option("", "In place of pictures: a column of labels, or a file with a row of features a trial.")
     regions: list[str] = option([], "An atlas, or several masks. Each region is also decoded alone.")

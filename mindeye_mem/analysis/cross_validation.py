@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CrossValidation', 'cross_validate']
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #4e820070
+# %% ../../nbs/analysis/07_cross_validation.ipynb #2d450e8a
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .fit_fold import Target, fit_fold, with_target
+from .fit_fold import Target, fit_fold, marked_blank, with_target
 from .folds import HeldOut, grouped_folds, null_scores, p_value, splitter_folds
 from .regions import read_regions
 from ..data.history import stretches
@@ -25,15 +25,16 @@ from ..data.trials import Trials, check_trials, with_voxels
 from ..datasets.write import new_folder
 from ..decoding.api import Decoder
 from ..devices import quick_products
-from ..errors import InputError, each_warning_once, progress, quiet, warn
+from ..errors import InputError, each_warning_once, listed, note, progress, quiet, warn
 from ..eval.plots import plot_arms, plot_confusion, render
 from ..eval.report import Section, readable, write_report
 from ..eval.scores import Results, column_subsets, score_row, write_csv
 from ..eval.sections import SIMULATED, labels
 from ..eval.statistics import estimate
 from ..files import Array, PathLike, user_path
+from ..presets import resolve, warn_of_idle
 from ..registry import NETWORKS
-from ..settings import CrossValidationConfig
+from ..settings import CrossValidationConfig, DecodeConfig
 from ..train.team import join_team
 
 # %% ../../nbs/analysis/07_cross_validation.ipynb #606e5018
@@ -82,7 +83,7 @@ class CrossValidation:
         table = _readable(self.scores).to_html(index=False, border=0)
         return f"<p><b>{escape(self.verdict)}</b></p>{table}<p>{escape(' '.join(self.notes))}</p>"
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #bf752997
+# %% ../../nbs/analysis/07_cross_validation.ipynb #a453e609
 def _readable(scores: pd.DataFrame) -> pd.DataFrame:
     table = readable(scores).assign(Metric=scores["scored"].to_numpy(), n=scores["n"].to_numpy())
     tested = {"p": [f"{p:.3g}" if p > 0 else "" for p in scores["p"]]} if scores["p"].notna().any() else {}
@@ -97,10 +98,14 @@ def _write(result: CrossValidation, folder: Path) -> None:
     sections = [Section("Scores", "Pooled over all held-out trials.", _readable(result.scores), [plot], wide=True)]
     if len(gains := result.differences):
         points = (
-            (100 * gains[["value", "low", "high"]]).map("{:+.1f}".format).set_axis(["Points", "From", "To"], axis=1)
+            (100 * gains[["value", "low", "high"]])
+            .map("{:+.1f}".format)
+            .set_axis(["Points", "95% from", "95% to"], axis=1)
         )
         table = gains[["region", "against"]].rename(columns=str.capitalize).join(points)
-        sections.append(Section("Paired differences", "The 95% intervals allow for their number.", table))
+        sections.append(
+            Section("Paired differences", "The intervals are widened for the number of pairs (Bonferroni).", table)
+        )
     if result.confusion is not None:
         write_csv(folder / "confusion.csv", result.confusion.stack().rename("trials").reset_index())
         sections.append(Section("Confusion", pictures=[render(result.plot_confusion, simulated, (5, 4.4))]))
@@ -139,7 +144,7 @@ def _differences(hits: Mapping[str, Array], units: Array) -> pd.DataFrame:
     rows = [(a, b, *estimate(hits[a] - hits[b], units, 1 - 0.05 / len(pairs))) for a, b in pairs]
     return pd.DataFrame(rows, columns=["region", "against", "value", "low", "high"])
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #a976f914
+# %% ../../nbs/analysis/07_cross_validation.ipynb #d1d34f6f
 def _share_alike(keys: Array, images: Array, train: Array, test: Array) -> Array:
     "For each test trial, the share of training trials with its key that also have its target."
     shares = pd.Series(images[train]).groupby(keys[train]).value_counts(normalize=True)
@@ -155,6 +160,11 @@ def _notes(trials: Trials, folds: Sequence[tuple[Array, Array]], target: Target)
     known, beside, in_place = known > 0, beside > 0, in_place > 0.5
     if target.labels is None and any(known):
         notes.append(f"{np.mean(known):.0%} of the held-out trials show a target that also occurs in training.")
+    if target.labels is not None and not all(known):
+        unseen = f"{np.mean(~known):.0%} of the held-out trials have a label that their fold's training trials lack"
+        if np.mean(known) < 0.5:
+            raise InputError(f"{unseen}. Choose folds that leave each label in training, with --by or --folds.")
+        notes.append(f"{unseen}, and cannot be right.")
     if np.mean(beside) > 0.1:
         notes.append(
             "Held-out trials share their run and their target with training trials, so drift can raise the score."
@@ -164,6 +174,19 @@ def _notes(trials: Trials, folds: Sequence[tuple[Array, Array]], target: Target)
     return notes + [caveat] if (caveat := trials.recording.found.get("caveat")) else notes
 
 
+def _left_out(trials: Trials, scored: Trials, target: Target) -> list[str]:
+    count = (~marked_blank(trials)).sum() - len(scored) if target.features is not None else 0
+    blanks = " A cell that says n/a, none, null or - counts as empty." * (target.labels is not None)
+    return [f"{count} trials have no target, and are left out.{blanks}"] if count else []
+
+
+def _sizes(parts: Mapping[str, Trials], keep: int) -> list[str]:
+    sizes = {name or "the whole": part.recording.betas.shape[1] for name, part in parts.items()}
+    notes = [f"Voxels: {listed((f'{size} in {name}' for name, size in sizes.items()), 30)}."] * (len(sizes) > 1)
+    fewer = [name for name, size in sizes.items() if size < keep]
+    return notes + [f"There are fewer than {keep:,} voxels to keep in {listed(fewer, 10)}."] * bool(fewer)
+
+
 def _verdict(row: Mapping[str, Any], folds: int, permutations: int) -> str:
     test = f" p = {row['p']:.3g}, from {permutations:,} permutations." * bool(permutations)
     return (
@@ -171,7 +194,7 @@ def _verdict(row: Mapping[str, Any], folds: int, permutations: int) -> str:
         f"are right (95% interval {row['low']:.1%} to {row['high']:.1%}; chance {row['chance']:.1%}).{test}"
     )
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #8fff4d65
+# %% ../../nbs/analysis/07_cross_validation.ipynb #793ececa
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
     if len(trials.recording.voxels) > 1 or join_team().size > 1:
@@ -189,9 +212,13 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
         warn("Every fold starts from the same run. If that was fitted on any of these trials, the scores are too good.")
     if target is not None and NETWORKS[settings["design"]].trained:
         warn("A network needs pictures. For labels or features, its encoding model decodes alone.")
+    elif target is not None:
+        warn_of_idle(resolve(DecodeConfig, estimator.settings))
 
 
-def _folds(by: Any, shown: Trials, trials: Trials, config: CrossValidationConfig) -> list[tuple[Array, Array]]:
+def _folds(
+    by: Any, shown: Trials, trials: Trials, target: Target, config: CrossValidationConfig
+) -> list[tuple[Array, Array]]:
     if not isinstance(by, str):
         folds = splitter_folds(by, trials)
         if config.folds or config.permutations and np.bincount(np.concatenate([test for _, test in folds])).max() > 1:
@@ -203,9 +230,15 @@ def _folds(by: Any, shown: Trials, trials: Trials, config: CrossValidationConfig
     if by != "picture":
         return grouped_folds(stretches(trials, by)[trials.rows], by, config.folds)
     pictures = shown.recording.timeline["image"].to_numpy()[trials.rows]
-    return grouped_folds(pictures if (pictures >= 0).all() else trials.images, by, config.folds)
+    if (pictures >= 0).all() or target.labels is None:
+        return grouped_folds(pictures if (pictures >= 0).all() else trials.images, by, config.folds)
+    if config.by == "picture":
+        raise InputError("--by picture needs a picture for every trial. Hold out runs or sessions, or leave --by out.")
+    note("There is one run and no pictures, so each fold holds out a stretch of time.")
+    unit, count = _units(trials, target).to_numpy() - 1, config.folds or 5
+    return grouped_folds(unit * count // (unit[-1] + 1), "block", count)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #ac3b68f4
+# %% ../../nbs/analysis/07_cross_validation.ipynb #7941d508
 @quick_products()
 def cross_validate(
     estimator: Any, trials: Trials, by: Any = "auto", *, target: Any = None, regions: Any = None, **settings: Any
@@ -224,19 +257,20 @@ def cross_validate(
         raise InputError("--select_by chooses voxels. Say how many to keep, with --voxels.")
     _check(estimator, trials, target)
     scored, kind = with_target(trials, target)
-    folds, units = _folds(by, trials, scored, config), _units(scored, kind)
+    folds, units = _folds(by, trials, scored, kind, config), _units(scored, kind)
     rows = scored.rows[np.concatenate([test for _, test in folds])]
     subsets = column_subsets(trials.recording.timeline.iloc[rows], config.split_by)
     parts = {"": scored} | {
         name: with_voxels(scored, voxels)
         for name, voxels in ({} if regions is None else read_regions(regions, scored)).items()
     }
+    notes = _notes(scored, folds, kind) + _left_out(trials, scored, kind) + _sizes(parts, config.voxels)
     held: dict[str, list[HeldOut]] = {name: [] for name in parts}
     with each_warning_once():
         for name, fold in progress(list(itertools.product(parts, folds)), "Folds"):
             with quiet():
                 held[name].append(fit_fold(estimator, parts[name], fold, kind, config))
-    return _conclude(held, subsets, units.loc[rows].to_numpy(), kind, config, _notes(scored, folds, kind))
+    return _conclude(held, subsets, units.loc[rows].to_numpy(), kind, config, notes)
 
 
 def _conclude(

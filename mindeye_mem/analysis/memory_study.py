@@ -142,7 +142,7 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #6fd69e4c
+# %% ../../nbs/analysis/02_memory_study.ipynb #bd1ae6cb
 _ORDER = "stimulus order alone"
 
 
@@ -162,6 +162,8 @@ def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], hel
             f"The network earned no part in the ranking of: {'; '.join(silent)}. Those scores are the encoding "
             "model's. The report also compares the networks alone."
         )
+    if (arms.loc[arms["arm"] == Arm().label, "value"] > 0.99).any():
+        notes.append("The decoder without history is at the ceiling, so no gain could show.")
     alone = arms[arms["arm"].isin([Arm(control="history_only").label, _ORDER])]
     for row in alone[alone["low"] > alone["chance"]].itertuples():
         notes.append(
@@ -184,7 +186,7 @@ def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["Arm", "Against", "Points", "95% interval"])
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #71af3daf
+# %% ../../nbs/analysis/02_memory_study.ipynb #b28c89bd
 def _earlier(run: Path, parts: Split, lags: int) -> pd.DataFrame:
     with quiet():
         fitted = DecoderRun(Run(run))
@@ -215,7 +217,7 @@ def _sections(
         ),
         Section(
             f"Paired differences in top-1: {where}",
-            "The memories' intervals allow for their number.",
+            "The memories' intervals are widened for the number of comparisons.",
             _gain_table(result.differences),
         ),
         *(

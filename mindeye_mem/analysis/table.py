@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['table', 'as_markdown', 'as_latex', 'write_table']
 
-# %% ../../nbs/analysis/08_table.ipynb #8e9dc3fe
+# %% ../../nbs/analysis/08_table.ipynb #906d4b53
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ import pandas as pd
 from ..errors import InputError, listed, reading
 from ..eval.images import TWO_WAY
 from ..eval.report import metric_name
-from ..eval.scores import write_csv
+from ..eval.scores import check_not_results, write_csv
 from ..files import PathLike, protect, read_json, user_path, write_text
 
 # %% ../../nbs/analysis/08_table.ipynb #edcda36e
@@ -50,7 +50,7 @@ def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
         rows.append(about | {metric_name(m): found["value"][m] for m in _METRICS if m in found.index} | {"Pool": pool})
     return rows
 
-# %% ../../nbs/analysis/08_table.ipynb #5265fa9a
+# %% ../../nbs/analysis/08_table.ipynb #bf635738
 def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame:
     "A row for each run and subject, and their mean. By default single trials are `scored`, or else samples."
     folders = [user_path(run, "A run").resolve() for run in (runs if isinstance(runs, list | tuple) else [runs])]
@@ -65,8 +65,10 @@ def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame
         mean = rows.iloc[:, 3:].mean(skipna=False)
         if "Pool" in rows and rows["Pool"].nunique() > 1:
             mean = mean.drop([*map(metric_name, [*_RETRIEVAL, "accuracy"]), "Pool"], errors="ignore")
-        simulated = "simulated" * bool(rows["Scored"].str.endswith(", simulated").any())
-        rows.loc[len(rows)] = {"Run": "Mean", "Subject": "", "Scored": simulated, **mean}
+        simulated = rows["Scored"].str.endswith(", simulated")
+        kind = "simulated" if simulated.all() else "partly simulated" * bool(simulated.any())
+        if mean.drop("Pool", errors="ignore").notna().any():
+            rows.loc[len(rows)] = {"Run": "Mean", "Subject": "", "Scored": kind, **mean}
     return rows
 
 # %% ../../nbs/analysis/08_table.ipynb #7e1ee220
@@ -89,7 +91,7 @@ def _cells(rows: pd.DataFrame) -> list[list[str]]:
 
     return [list(rows), *([cell(value, column) for column, value in row.items()] for row in rows.to_dict("records"))]
 
-# %% ../../nbs/analysis/08_table.ipynb #7e068481
+# %% ../../nbs/analysis/08_table.ipynb #8b741398
 def as_markdown(rows: pd.DataFrame) -> str:
     "The table as Markdown."
     head, *body = ([re.sub(r"([\\`*_\[\]<>|&$~^])", r"\\\1", cell) for cell in line] for line in _cells(rows))
@@ -108,6 +110,6 @@ def write_table(rows: pd.DataFrame, path: PathLike) -> None:
     if (suffix := Path(path).suffix.lower()) not in (".md", ".csv", ".tex"):
         raise InputError(f"Cannot write a table as {path}. Expected a name that ends in .md, .csv or .tex.")
     if suffix == ".csv":
-        write_csv(path, rows)
+        write_csv(check_not_results(path), rows)
     else:
         write_text(path, as_markdown(rows) if suffix == ".md" else as_latex(rows))

@@ -57,7 +57,7 @@ def shared_images(train: Trials, test: Trials) -> int:
     "How many of the test images are also training images."
     return len(np.intersect1d(train.labelled.images, test.labelled.images))
 
-# %% ../../nbs/data/05_splits.ipynb #cc884bf8
+# %% ../../nbs/data/05_splits.ipynb #3040b989
 _FEWEST_VALID = 45
 
 
@@ -80,7 +80,7 @@ def _validation(train: Trials, config: DataConfig, by_image: bool) -> Array:
     if "valid_fraction" not in config.departures() and count < _FEWEST_VALID:
         note(
             "The study is too small for about 50 validation trials: all training trials train, and the last weights "
-            "are kept. Another valid_fraction than 0.05 is always followed."
+            "are kept. To validate anyway, set valid_fraction above its default of 0.05."
         )
         return train.rows[:0]
     return hold_out(train, config.valid_fraction, by_image, config.split_seed + 1) if count else train.rows[:0]

@@ -241,7 +241,7 @@ def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> 
     events = with_pieces(rows_with_betas(events, betas), betas, "," in config.betas_key)
     return events, _in_event_order(betas, events, parts, config), arrays
 
-# %% ../../nbs/datasets/10_study.ipynb #46f762c5
+# %% ../../nbs/datasets/10_study.ipynb #cdc439c8
 def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas`, `stimuli` and `mask` in memory, and `events` as a DataFrame."
     if "betas" in given:
@@ -254,6 +254,8 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
     events, betas, arrays = _paired(parts, config, folder)
     stimuli, images = _pictures(events, arrays, folder, config, need_pictures and source is not None)
     columns = {str(name): values.to_numpy() for name, values in events.items() if name not in ("subject", "chosen")}
+    if "chosen" in events and not events["chosen"].all():
+        columns["blank"] = ~events["chosen"].to_numpy(bool)
     if "subject" in events and events["subject"].nunique() > 1:
         columns["subject_given"] = events["subject"].to_numpy()
     columns["image"] = images if stimuli is None else merge_copies(stimuli, images, cache_folder(config.cache_dir))
