@@ -194,7 +194,7 @@ def _verdict(row: Mapping[str, Any], folds: int, permutations: int) -> str:
         f"are right (95% interval {row['low']:.1%} to {row['high']:.1%}; chance {row['chance']:.1%}).{test}"
     )
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #793ececa
+# %% ../../nbs/analysis/07_cross_validation.ipynb #e03bef52
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
     if len(trials.recording.voxels) > 1 or join_team().size > 1:
@@ -230,8 +230,10 @@ def _folds(
     if by != "picture":
         return grouped_folds(stretches(trials, by)[trials.rows], by, config.folds)
     pictures = shown.recording.timeline["image"].to_numpy()[trials.rows]
-    if (pictures >= 0).all() or target.labels is None:
-        return grouped_folds(pictures if (pictures >= 0).all() else trials.images, by, config.folds)
+    if (pictures >= 0).all():
+        return grouped_folds(pictures, by, config.folds)
+    if target.labels is None:
+        return grouped_folds(trials.images, by, config.folds)
     if config.by == "picture":
         raise InputError("--by picture needs a picture for every trial. Hold out runs or sessions, or leave --by out.")
     note("There is one run and no pictures, so each fold holds out a stretch of time.")

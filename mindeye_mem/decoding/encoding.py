@@ -153,7 +153,7 @@ def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
             whole[rows] = part
     return components
 
-# %% ../../nbs/decoding/04_encoding.ipynb #744a6fd3
+# %% ../../nbs/decoding/04_encoding.ipynb #df23d279
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
@@ -188,8 +188,10 @@ class _Subject:
         own, responses = self.own[self.in_hand][used], responses if used.all() else responses[used]
         if used.all():
             self._read = {}
-        how = {"rounded": self.large and cpu_has_bf16(), "overwrite": True}
-        return fit_voxels(self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted), **how)
+        rounded = self.large and cpu_has_bf16()
+        return fit_voxels(
+            self.regressors[fold], own, responses, self.new_pictures, rest, len(self.wanted), rounded, overwrite=True
+        )
 
     def fit(self, voxels: VoxelFit, fold: int = -1, with_noise: bool = True) -> _Fit:
         counts = self.own[self.fitted[fold]].bincount(minlength=len(self.images))[: len(self.wanted)]
