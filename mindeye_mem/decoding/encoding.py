@@ -200,19 +200,25 @@ class _Subject:
 
     def rehearse(self, cleaning: Cleaning) -> _Rehearsal:
         def played(number: int, fold: Fold) -> _Round:
-            fit, held = self.fit(self.voxels(cleaning, number), number), fold.held[self.in_hand]
+            way = cleaning.in_fold(number)
+            fit, held = self.fit(self.voxels(way, number), number), fold.held[self.in_hand]
             candidates = torch.from_numpy(self.wanted.searchsorted(fold.candidates))
-            return _Round(fit, self.read(cleaning)[0][held] - fit.mean, self.own[fold.held], candidates)
+            return _Round(fit, self.read(way)[0][held] - fit.mean, self.own[fold.held], candidates)
 
         return _Rehearsal([played(number, fold) for number, fold in enumerate(self.folds)])
 
-    def explain(self, cleaning: Cleaning) -> tuple[Array, Tensor, Tensor]:
-        "What a lag filter is fitted from. It also leaves each voxel's `signal_to_noise`."
-        voxels = self.voxels(cleaning)
-        signal = self.fit(voxels, with_noise=False).weighted_patterns()
+    def explain(self, cleaning: Cleaning, last: _Rehearsal | None = None) -> tuple[Array, Tensor, list[Tensor]]:
+        "What a lag filter is fitted from; a `last` rehearsal spares fits. It leaves each voxel's `signal_to_noise`."
+        later = [
+            last.rounds[number].fit if last else self.fit(self.voxels(cleaning, number), number, with_noise=False)
+            for number in range(1, len(self.folds))
+        ]
+        voxels = self.voxels(cleaning, 0)
+        signal = self.fit(voxels, 0, with_noise=False).weighted_patterns()
         self.signal_to_noise = (signal.norm(dim=0) / voxels.residuals.norm(dim=0)).nan_to_num(0).numpy()
-        noise = voxels.residuals[self.stretches[self.in_hand]]
-        return np.flatnonzero(self.stretches), noise, principal(signal, 256)[0]
+        directions = [principal(own, 256)[0] for own in (signal, *(fit.weighted_patterns() for fit in later))]
+        noise = voxels.residuals[self.stretches[self.in_hand & self.fitted[0]]]
+        return np.flatnonzero(self.stretches & self.fitted[0]), noise, directions
 
 # %% ../../nbs/decoding/04_encoding.ipynb #651719cd
 def _cleaned(subject: _Subject, train: Trials, scaler: Scaler, config: WindowConfig) -> tuple[Cleaning, _Rehearsal]:

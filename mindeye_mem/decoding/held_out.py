@@ -6,7 +6,7 @@
 __all__ = ['wants_new_pictures', 'Fold', 'folds', 'earns_its_place', 'Cleaning', 'choose_cleaning']
 
 # %% ../../nbs/decoding/02_held_out.ipynb #070d65b4
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..data.arrays import blocks, thinned
 from ..data.history import stretches
@@ -71,6 +72,7 @@ class Cleaning:
     windows: Windows
     standardised: bool
     lags: LagFilter | None = None
+    later_folds: Sequence["Cleaning"] = ()
 
     @classmethod
     def plain(cls, train: Trials, scaler: Scaler, config: WindowConfig, standardised: bool) -> "Cleaning":
@@ -78,12 +80,19 @@ class Cleaning:
         subjects = scaler.subjects if standardised else ()
         return cls(Windows(train, scaler, config, torch.device("cpu"), subjects), standardised)
 
-    def filtered(self, picks: Array, noise: Tensor, directions: Tensor) -> "Cleaning":
-        "This way, with a lag filter for the `noise` of the trials at `picks` and the `directions` of the signal."
+    def filtered(self, picks: Array, noise: Tensor, directions: Sequence[Tensor]) -> "Cleaning":
+        "This way, with a lag filter for the `noise` of the trials at `picks` and each fold's signal `directions`."
         some = thinned(np.arange(len(picks)), 3000)
         windows = self.windows.part(picks[some])
         past, mask = (windows.betas[slot] for slot in windows.slots.T), torch.from_numpy(windows.slots >= 0)
-        return replace(self, lags=fit_lag_filter(windows.betas[windows.rows], noise[some], past, mask, directions))
+        lags = fit_lag_filter(windows.betas[windows.rows], noise[some], past, mask, directions[0])
+        as_many = [F.pad(own, (0, directions[0].shape[1] - own.shape[1])) for own in directions[1:]]
+        later = [replace(self, lags=replace(lags, directions=own)) for own in as_many]
+        return replace(self, lags=lags, later_folds=later)
+
+    def in_fold(self, number: int) -> "Cleaning":
+        "This way, as the fold of that `number` must rehearse it."
+        return [self, *self.later_folds][number] if self.later_folds else self
 
     def blocks(self) -> Iterator[tuple[Array, Tensor]]:
         "Positions among the trials, and their cleaned responses, a few at a time."
@@ -116,13 +125,13 @@ def choose_cleaning(
     scaler: Scaler,
     config: WindowConfig,
     rehearse: Callable[[Cleaning], _S],
-    explain: Callable[[Cleaning], tuple[Array, Tensor, Tensor]],
+    explain: Callable[[Cleaning, _S], tuple[Array, Tensor, Sequence[Tensor]]],
     images: Array,
 ) -> tuple[Cleaning, _S]:
     """The cleaning that held-out trials support, for one subject, and its rehearsal.
 
     `rehearse` gives the `losses` of the held-out trials, which show `images`. `explain` gives the positions of some
-    trials, their noise, and the directions of the signal.
+    trials, their noise, and each fold's directions of the signal. It may draw on the best rehearsal so far.
     """
     plain = partial(Cleaning.plain, train, scaler, config)
     rehearsal = rehearse(best := plain(bool(config.standardise_runs)))
@@ -130,7 +139,7 @@ def choose_cleaning(
         if rehearsal.losses.mean() <= _LEAST_GAIN:  # nothing is left to gain
             break
         other = best if standardised == best.standardised else plain(standardised)
-        other = other.filtered(*explain(other)) if other is best or best.lags else other
+        other = other.filtered(*explain(other, rehearsal)) if other is best or best.lags else other
         if earns_its_place((tried := rehearse(other)).losses, rehearsal.losses, images):
             best, rehearsal = other, tried
         del tried

@@ -6,7 +6,8 @@
 __all__ = ['RANK', 'ridge_cleaning', 'fit_ridge']
 
 # %% ../../nbs/decoding/03_ridge.ipynb #4880c89f
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,18 +61,23 @@ class _Search:
             for predicted in ridge_predictions(x[~fold.held], y, penalties, x[fold.held])
         ]
 
-    def explain(self, cleaning: Cleaning) -> tuple[Array, Tensor, Tensor]:
-        x = cleaning.responses()
-        sums = x.new_zeros(len(self.images), x.shape[1]).index_add_(0, self.own, x)
-        return (
-            np.arange(len(x)),
-            x,
-            principal(torch.linalg.multi_dot([thinned(self.tokens, 2000), self.tokens.T, sums]), 256)[0],
-        )
+    def explain(self, cleaning: Cleaning, last: _Penalty) -> tuple[Array, Tensor, list[Tensor]]:
+        x, directions = cleaning.responses(), []
+        for fold in self.folds:
+            sums = x.new_zeros(len(self.images), x.shape[1]).index_add_(0, self.own[~fold.held], x[~fold.held])
+            signal = torch.linalg.multi_dot([thinned(self.tokens, 2000), self.tokens.T, sums])
+            directions.append(principal(signal, 256)[0])
+        return np.arange(len(x)), x, directions
 
-    def __call__(self, x: Tensor) -> _Penalty:
-        penalties = x.shape[1] * torch.logspace(-3, 3, 13)
-        results = [calibrate(one) for one in zip(*(self.contests(x, fold, penalties) for fold in self.folds))]
+    def rehearse(self, cleaning: Cleaning) -> _Penalty:
+        return self(cleaning.in_fold(number).responses() for number in range(len(self.folds)))
+
+    def __call__(self, by_fold: Iterable[Tensor]) -> _Penalty:
+        contests = []
+        for fold, x in zip(self.folds, by_fold):
+            penalties = x.shape[1] * torch.logspace(-3, 3, 13)
+            contests.append(self.contests(x, fold, penalties))
+        results = [calibrate(one) for one in zip(*contests)]
         means = np.array([losses.mean() for _, losses in results])
         weights, losses = results[best := int(np.flatnonzero(means <= means.min() + 0.01)[-1])]
         return _Penalty(float(penalties[best]), best in (0, 12), 1 / max(float(weights), 1e-3), losses)
@@ -90,9 +96,7 @@ def ridge_cleaning(
     "The cleaning of one subject's labelled trials that suits ridge, and the choices that go with it."
     search = _Search(train, targets)
     held = np.concatenate([train.images[fold.held] for fold in search.folds])
-    cleaning, penalty = choose_cleaning(
-        train, scaler, config, lambda way: search(way.responses()), search.explain, held
-    )
+    cleaning, penalty = choose_cleaning(train, scaler, config, search.rehearse, search.explain, held)
     by = "picture" if search.new_pictures else "run"
     return cleaning, {"held_out_by": by, "temperature": penalty.temperature, "penalty": _announced(penalty)}
 
@@ -136,7 +140,7 @@ def fit_ridge(
             window = train.read(part)
             rows.append(net.filtered(*window[:3]) if isinstance(net, RidgeNet) else window.current)
         x, images = torch.cat(rows), train.trials.images[own]
-        penalty = penalties[index] if penalties else _announced(_Search(train.trials[own], targets)(x.cpu()))
+        penalty = penalties[index] if penalties else _announced(_Search(train.trials[own], targets)(repeat(x.cpu())))
         (solver,) = solvers(x, torch.tensor([penalty]))
         if isinstance(net, RidgeNet):
             _solve_whole(layer, solver, images, targets, x.mean(0))
