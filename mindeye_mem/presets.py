@@ -171,6 +171,7 @@ def warn_of_idle(config: Config) -> None:
     values = config.model_dump()
     usual = type(config).model_construct().model_dump() | _PRESETS[type(config)][values["preset"]]
     usual |= NETWORKS[values["design"]].by_preset.get(values["preset"], {}) if "design" in values else {}
+    usual |= {"min_steps": 0} if values.get("min_steps") == 0 else {}  # as `resolve` sets it for --num_epochs
     for reason, names in config.idle().items():
         if idle := [f"--{name}" for name in names if values[name] != usual[name]]:
             warn(f"No effect {reason}: {listed(idle, 20)}.")

@@ -21,21 +21,23 @@ from ..errors import InputError, listed, warn
 from ..files import Array, user_path
 
 # %% ../../nbs/analysis/05_regions.ipynb #a9d53049
-def _by_voxel(source: Any, name: str, trials: Trials) -> Array:
+def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
+    "The value at each column of the betas, and all positive values, also those outside the betas' mask."
     subject = trials.subjects[0]
     source = user_path(source) if isinstance(source, str | os.PathLike) else source
     (values, affine), grid = read_map(source, f"The region {name}"), trials.recording.grids.get(subject)
     if (values % 1).any():
         raise InputError(f"The region {name} has fractions, as a probability map has. Threshold it to 0 and 1.")
+    levels = np.unique(values[values > 0])
     if values.shape == (count := trials.recording.voxels[subject],):
-        return values
+        return values, levels
     if grid is None:
         raise InputError(
             f"The region {name} has shape {values.shape}, but the betas came with no mask to place it by. "
             f"Read them with --mask, or give a value for each of their {count} voxels."
         )
     check_grid(Grid(values > 0, affine), grid.mask.shape, grid.affine)
-    return np.asarray(values[grid.cells])
+    return np.asarray(values[grid.cells]), levels
 
 
 def _name(source: Any, number: int) -> str:
@@ -52,17 +54,20 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
             raise InputError("Two masks have the same file name, which would name both regions. Rename one.")
     found, varies = dict[str, Array](), thinned(trials, 500).betas.std(0) > 0
     for name, source in regions.items():
-        values = _by_voxel(source, name, trials) * varies
-        if len(levels := np.unique(values[values > 0])) > 1:
+        values, levels = _by_voxel(source, name, trials)
+        if (count := len(found) + len(np.unique(values[values > 0]))) > 1000:
+            raise InputError(f"{listed(regions)} give {count:,} regions or more. The limit is 1,000.")
+        if len(levels) > 1:
             prefix = name if len(regions) > 1 else "region"
-            found |= {f"{prefix} {level:.0f}": np.flatnonzero(values == level) for level in levels}
-        elif len(levels):
-            found[str(name)] = np.flatnonzero(values > 0)
+            found |= {f"{prefix} {level:.0f}": np.flatnonzero((values == level) & varies) for level in levels}
         else:
-            warn(f"The region {name} has no voxel whose betas vary, and is left out.")
-    if not 0 < len(found) <= 1000:
-        raise InputError(f"{listed(regions)} give {len(found)} regions among the betas' voxels. Expected 1 to 1,000.")
-    return found
+            found[str(name)] = np.flatnonzero((values > 0) & varies)
+    empty = [name for name, voxels in found.items() if not len(voxels)]
+    if len(empty) == len(found):
+        raise InputError(f"{listed(regions)} give 0 regions among the betas' voxels. Expected one or more.")
+    if empty:
+        warn(f"Left out, as they have no voxel whose betas vary: {listed(empty, 20)}.")
+    return {name: voxels for name, voxels in found.items() if len(voxels)}
 
 # %% ../../nbs/analysis/05_regions.ipynb #123cacf8
 def reliability(trials: Trials) -> Array:

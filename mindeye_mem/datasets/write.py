@@ -88,6 +88,7 @@ def write_study(trials: Trials, path: PathLike) -> None:
             np.save(folder / "betas.npy", own.betas[:, : recording.voxels[subject]])
             events = own.table.drop(columns=["subject", "trial", "image", "stim_file", "stim_index"], errors="ignore")
             events = events.assign(**{column: [names.get(i, "") for i in own.images]})
+            events = events.rename(columns={"is_blank": "is_blank_given", "blank": "is_blank"})
             events.replace("", "n/a").to_csv(folder / "events.tsv", sep="\t", index=False, na_rep="n/a")
             if (grid := recording.grids.get(subject)) and map_suffix(grid) == ".nii.gz" and grid.order == "C":
                 map_images(np.ones(grid.mask.sum()), grid, "mask")[0].to_filename(folder / "mask.nii.gz")
