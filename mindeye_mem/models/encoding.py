@@ -149,7 +149,8 @@ class Noise:
         self.directions, squares = principal(residuals * self.scale, 512)
         self.variances = squares / len(residuals)
         voxels = int(self.scale.count_nonzero())
-        self.rest = (voxels - self.variances.sum()).clamp(min=0) / max(voxels - len(squares), 1)
+        others = voxels - len(squares)  # with no other direction, their variance cancels, provided that it is not 0
+        self.rest = (voxels - self.variances.sum()).clamp(min=0) / others if others > 0 else deviation.new_ones(())
 
     def decorrelate(self, rows: Tensor, shrinkage: float) -> Tensor:
         "Whiten rows whose voxels were multiplied by `scale`."
