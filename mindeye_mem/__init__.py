@@ -6,13 +6,11 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/14_api.ipynb #f6392032
+# %% ../nbs/14_api.ipynb #0cd12395
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._moved import install as _install
-
-# %% ../nbs/14_api.ipynb #8f3320ab
+# %% ../nbs/14_api.ipynb #6c454cf4
 _HOMES = {
     "datasets.read": ["read"],
     "datasets.bold": ["betas"],
@@ -34,7 +32,6 @@ _HOMES = {
     "errors": ["MindEyeError", "InputError", "Stopped", "quiet"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
-_install()
 
 
 def __dir__() -> list[str]:

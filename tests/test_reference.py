@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import mindeye_mem as mm
-from mindeye_mem import losses
 from mindeye_mem._examples import small_vae
 from mindeye_mem.eval.images import pixcorr
+from mindeye_mem.models import losses
 from mindeye_mem.models.mindeye import MindEye
 from mindeye_mem.models.reference import convert
 from mindeye_mem.targets.encoders import load_codec
