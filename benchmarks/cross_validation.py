@@ -1,6 +1,6 @@
-"""Cross-validation: the bars' p-value and its time, false positives on drifting noise, and Haxby beside nilearn.
+"""Cross-validation: the bars' p-value and its time, and Haxby beside scikit-learn and nilearn.
 
-Usage: python benchmarks/cross_validation.py [bars] [haxby] [noise]. It finds the data through MINDEYE_MEM_TEST_DATA.
+Usage: python benchmarks/cross_validation.py [bars] [haxby]. It finds the data through MINDEYE_MEM_TEST_DATA.
 """
 
 import os
@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 from nilearn.decoding import Decoder
 from nilearn.masking import unmask
-from scipy.signal import lfilter
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import SelectPercentile
 from sklearn.model_selection import LeaveOneGroupOut
+from sklearn.pipeline import make_pipeline
 
 import mindeye_mem as mm
 
@@ -27,22 +29,11 @@ def bars():
     print(f"Bars, in {time.perf_counter() - start:.0f} s: {result}")
 
 
-def noise(sets=100, voxels=200):
-    """Noise with the bars' design: white noise, plus in turn AR(1) drift of 0.9 or 0.99, or a random walk."""
-    design, p = mm.read(DATA / "bars"), []
-    pictures, events = design.stimuli.load(np.arange(48), 32).numpy(), design.table[["run"]]
-    for seed in range(sets):
-        white, shocks = np.random.default_rng(seed).normal(size=(2, len(design), voxels))
-        drift = lfilter([1], [1, -[0.9, 0.99, 1][seed % 3]], shocks, axis=0)
-        trials = mm.read(betas=white + drift, stimuli=pictures, events=events.assign(stim_index=design.images))
-        p.append(mm.cross_validate(mm.Encoding("tiny"), trials, by="run", permutations=199).p_value)
-    print(f"Drifting noise: p < 0.05 in {np.sum(np.array(p) < 0.05)} of {sets}, p < 0.2 in {np.sum(np.array(p) < 0.2)}")
-
-
 def haxby():
     with tempfile.TemporaryDirectory() as folder:
         trials, mask = mm.betas(DATA / "haxby", f"{folder}/study"), DATA / "haxby/mask.nii.gz"
-        for estimator in (mm.Encoding(), mm.Ridge()):
+        discriminant = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")
+        for estimator in (mm.Encoding(), mm.Ridge(), make_pipeline(SelectPercentile(percentile=20), discriminant)):
             print(
                 type(estimator).__name__, mm.cross_validate(estimator, trials, target="label", permutations=999).verdict
             )
@@ -56,5 +47,5 @@ def haxby():
 
 
 with mm.quiet():
-    for name in sys.argv[1:] or ["bars", "haxby", "noise"]:
-        {"bars": bars, "haxby": haxby, "noise": noise}[name]()
+    for name in sys.argv[1:] or ["bars", "haxby"]:
+        {"bars": bars, "haxby": haxby}[name]()

@@ -27,6 +27,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mindeye_mem as mm
 from mindeye_mem.targets.encoders import normalise
+from mindeye_mem.targets.features import load_features
 
 
 def pixels(trials):
@@ -40,6 +41,13 @@ def resnet_map(trials):
     batches = np.array_split(np.arange(len(trials.stimuli)), len(trials.stimuli) // 100 + 1)
     maps = torch.cat([net(normalise(trials.stimuli.load(batch, 112)))[0] for batch in batches])
     return torch.nn.functional.adaptive_avg_pool2d(maps, 4).flatten(1).numpy()
+
+
+def early_features(trials):
+    """The pixels and Gabor energies that `tiny` reads, each standardised."""
+    batches = np.array_split(np.arange(len(trials.stimuli)), len(trials.stimuli) // 100 + 1)
+    net = load_features("none")
+    return StandardScaler().fit_transform(torch.cat([net(trials.stimuli.load(batch, 64)) for batch in batches]))
 
 
 def tuned_ridge(x, y, groups):
@@ -83,6 +91,8 @@ def ours(parts, estimator):
     return {
         "top-1": single["brain_to_image_top1"],
         "PixCorr": single["pixcorr"],
+        "low": figures["low"][0],
+        "high": figures["high"][0],
         "sure": fairly_sure.sum(),
         "sure and right": right[fairly_sure].sum(),
     }
@@ -114,7 +124,7 @@ def estimators(name):
 
 
 def decoders(name):
-    for kind, describe in {"pixels": pixels, "ResNet-18": resnet_map}.items():
+    for kind, describe in {"pixels": pixels, "tiny's features": early_features, "ResNet-18": resnet_map}.items():
         yield f"scikit-learn ridge, {kind}", partial(peer, describe=describe, score=ridge)
         yield f"plain encoding model, {kind}", partial(peer, describe=describe, score=plain_encoding)
     for decoder, estimator in estimators(name):
@@ -130,6 +140,8 @@ def measure(name, bars, skip):
                     began = time.perf_counter()
                     rows.append({"decoder": decoder, **work(parts), "seconds": time.perf_counter() - began})
     how = {"top-1": "mean", "PixCorr": "mean", "sure": "sum", "sure and right": "sum", "seconds": "mean"}
+    if name != "bars":  # whose four splits have an interval each
+        how |= {"low": "mean", "high": "mean"}
     return pd.DataFrame(rows).groupby("decoder", sort=False).agg(how)
 
 

@@ -104,7 +104,7 @@ def _add_training(commands: Any) -> None:
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
 
-# %% ../nbs/15_cli.ipynb #69210dba
+# %% ../nbs/15_cli.ipynb #430d3afb
 def _add_using(commands: Any) -> None:
     def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
         parser: _Parser = commands.add_parser(
@@ -126,6 +126,12 @@ def _add_using(commands: Any) -> None:
     identify = add("identify", "Say which picture each trial shows, with probabilities; no labels are needed.")
     identify.add_argument("--gallery", metavar="FOLDER", help="The pictures to choose from (default: the split's own).")
     identify.add_argument("--top", type=int, metavar="N", help="Pictures to list for each trial [5]")
+    identify.add_argument(
+        "--absent",
+        type=float,
+        metavar="P",
+        help="The chance that the gallery lacks a picture (default: 0.5 with --gallery).",
+    )
     identify.add_argument("--out", required=True, metavar="FILE.csv", help="The file to write.")
     sampling = settings.SamplingConfig, settings.RendererConfig
     generate = add("generate", "Sample sharp pictures from a generator or a MindEye2 decoder.", *sampling)

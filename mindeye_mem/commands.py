@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #614acfd7
+# %% ../nbs/13_commands.ipynb #4c19ea15
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -21,6 +21,7 @@ from .analysis.memory_study import run_study
 from .analysis.table import as_markdown, table, write_table
 from .bench import bench
 from .config import read_toml
+from .data.known import learned_from, splits_of
 from .data.splits import Split, split_as
 from .data.trials import Trials
 from .datasets.bids import chosen_subjects
@@ -56,6 +57,7 @@ from mindeye_mem.settings import (
     DecodeConfig,
     GeneratorConfig,
     ImportConfig,
+    JobConfig,
     PretrainConfig,
     RendererConfig,
     SamplingConfig,
@@ -64,19 +66,14 @@ from .targets.cache import cached
 from .targets.encoders import load_encoder, timm_network
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #932ddc8c
+# %% ../nbs/13_commands.ipynb #bda18b36
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    "A run's own settings. Format 1 recorded fractions that it did not follow, so there its split stands for them."
-    values, saved = moved_settings(values, run.path), run.path.absolute() / "split.tsv"
+    "A run's own settings. Formats 1 and 2 drew their splits by other rules, so there the split itself stands for them."
+    values = moved_settings(values, run.path)
+    saved = run.path.absolute() / "split.tsv"
     if flags.keys() & set(SPLITTING):
         return {key: value for key, value in values.items() if key != "split_file"}
-    fractions = DataConfig.of(_only(DataConfig, values)).departures().keys() & {"valid_fraction", "test_fraction"}
-    if (
-        run.facts.get("format") == 1
-        and fractions
-        and saved.exists()
-        and not flags.keys() & {"data_path", "demo", "subj"}
-    ):
+    if run.facts["format"] < 3 and saved.exists() and not flags.keys() & {"data_path", "demo", "subj"}:
         values["split_file"] = str(saved)
     return values
 
@@ -108,8 +105,16 @@ def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
 
-def _parts(config: DataConfig, need_pictures: bool = True) -> Split:
-    return split_as(read_as(DataConfig.part_of(config), need_pictures), config)
+def _parts(config: DataConfig, need_pictures: bool = True, resumed: Path | None = None) -> Split:
+    "The split to train on. A run of format 1 or 2 that is `resumed` keeps the one that it drew."
+    trials = read_as(DataConfig.part_of(config), need_pictures)
+    if resumed and (resumed / "split.tsv").exists() and open_run(resumed, finished=False).facts["format"] < 3:
+        config = DataConfig(split_file=str(resumed / "split.tsv"))
+    return split_as(trials, config)
+
+
+def _resumed(config: JobConfig) -> Path | None:
+    return Path(config.output_dir, config.model_name) if config.resume_from_ckpt and config.model_name else None
 
 
 def _only(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
@@ -127,11 +132,15 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
-# %% ../nbs/13_commands.ipynb #f976c5ac
+# %% ../nbs/13_commands.ipynb #3f867e9e
 def _train(flags: dict[str, Any]) -> None:
     config, team = _configured(DecodeConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    parts = _parts(config)
+    parts = _parts(config, resumed=_resumed(config))
+    if len(parts.test) and learned_from(splits_of(config.init_from), parts.test).all():
+        raise InputError(
+            f"{config.init_from} has learned from all of the test trials. Use its split, with --split_file."
+        )
     run = fit_decoder(config, parts)
     if team.rank == 0 and len(held_out := parts.test.labelled or parts.valid.labelled):
         report(DecoderRun(run), held_out, run.path, QUICK_METRICS)
@@ -140,7 +149,7 @@ def _train(flags: dict[str, Any]) -> None:
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #70139e23
+# %% ../nbs/13_commands.ipynb #976c668e
 def _prepare(flags: dict[str, Any]) -> None:
     metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
     render, rendering = flags.pop("render", False), {key: flags.pop(key) for key in _only(RendererConfig, flags)}
@@ -175,13 +184,13 @@ def _prepare(flags: dict[str, Any]) -> None:
 def _pretrain(flags: dict[str, Any]) -> None:
     config, team = _configured(PretrainConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    run = fit_pretrainer(config, _parts(config, need_pictures=False))
+    run = fit_pretrainer(config, _parts(config, need_pictures=False, resumed=_resumed(config)))
     if team.rank == 0:
         if (run.path / "metrics.json").exists():
             _print_results(run.path)
         print(f"Train on it with: --memory siamese --pretrained {shlex.quote(str(run.path))}")
 
-# %% ../nbs/13_commands.ipynb #fbcf8af5
+# %% ../nbs/13_commands.ipynb #32853c51
 def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> None:
     flags.pop("trust", None)  # the command line has acted on it
     if not (given := _with_file(flags)).get("source"):
@@ -201,13 +210,14 @@ def _compare(flags: dict[str, Any]) -> None:
         parts = split_as(simulate("strong", image_size=16, subj=config.subj), config)
         given = {"seeds": 2, "model_name": "memory-demo"} | given | {"demo": False}
     else:
-        parts = _parts(DataConfig.of(_only(DataConfig, given)))
+        folder = Path(given.get("output_dir", "runs"), given.get("model_name") or "memory-study")
+        parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=folder)
     if study := run_study(parts, given, preset):
         print(f"{study}\n\nSaved in {study.path}: report.html")
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #bc2e9b4f
+# %% ../nbs/13_commands.ipynb #50aa1e11
 def _cross_validate(flags: dict[str, Any]) -> None:
     check_new(out := Path(flags.pop("out")))
     given = _with_file(flags)
@@ -258,7 +268,8 @@ def _identify(flags: dict[str, Any]) -> None:
     if Path(flags["out"]).suffix.lower() != ".csv":
         raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .csv.")
     decoder, trials = _opened(flags, "decoder", need_pictures="gallery" not in flags)
-    write_csv(check_not_results(flags["out"]), decoder.identify(trials, flags.get("gallery"), flags.get("top", 5)))
+    out = check_not_results(flags["out"])
+    write_csv(out, decoder.identify(trials, flags.get("gallery"), flags.get("top", 5), flags.get("absent")))
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_at', 'Estimator', 'complete_split', 'data_settings', 'refuse_data_settings', 'TrialsEstimator']
 
-# %% ../nbs/10_estimator.ipynb #94b7e912
+# %% ../nbs/10_estimator.ipynb #7ced4e47
 import inspect
 import shutil
 import tempfile
@@ -20,10 +20,10 @@ import pandas as pd
 import tomli_w
 
 from .config import Config, read_toml
-from .data.splits import Split, views, write_split
+from .data.splits import Split, views
 from .data.trials import Trials, check_trials
-from .datasets.write import new_folder
-from .errors import InputError, listed, warn
+from .datasets.write import new_folder, write_study
+from .errors import InputError, listed
 from .files import PathLike, user_path, write_text
 from .presets import anchored, resolve, warn_of_idle
 from .registry import trusting, typed_by_user
@@ -44,17 +44,19 @@ def _document(cls: type, kind: type[Config]) -> None:
     heading = "Parameters\n----------\npreset : str\n    A set of values that replace the defaults below."
     cls.__doc__ = "\n".join([f"{inspect.cleandoc(cls.__doc__ or '')}\n", heading, *entries])
 
-# %% ../nbs/10_estimator.ipynb #63ab1871
+# %% ../nbs/10_estimator.ipynb #388189f9
 def run_at(out: PathLike) -> dict[str, str]:
     "The settings that put a run in the folder `out`."
     folder = user_path(out, "`out`, the run's folder,").absolute()
     return {"output_dir": str(folder.parent), "model_name": folder.name}
 
 
-def _relocate(folder: Path, new: Path, data: bool = True) -> None:
+def _relocate(folder: Path, new: Path) -> None:
     "Rewrite the settings in `folder`, a copy of a run that will be at `new`."
     settings = moved_settings(read_toml(folder / "config.toml"), new)
-    if not data and settings.get("data_path") == str(new / "data"):
+    if (folder / "data").exists():
+        settings["data_path"] = str(new / "data")
+    elif settings.get("data_path") == str(new / "data"):
         settings["data_path"] = ""
     write_text(folder / "config.toml", tomli_w.dumps(settings))
 
@@ -88,7 +90,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #3968115e
+# %% ../nbs/10_estimator.ipynb #f55f7b1b
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -96,6 +98,7 @@ class Estimator(_Settings):
         super().__init__(preset, **settings)
         self._run: Run | None = None
         self._source: Estimator | None = None
+        self._trials: Trials | None = None  # the study that it was fitted on, if no file holds that
         self._options: dict[str, Any] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
@@ -153,16 +156,17 @@ class Estimator(_Settings):
         "The training log, with a row for each epoch."
         return pd.DataFrame(self._require_run().log)
 
-    def save(self, path: PathLike, data: bool = True) -> Self:
-        "Copy the run to a new folder, which becomes this object's. `data=False` leaves out any betas and pictures."
-        old, new = self.path, user_path(path).absolute()
+    def save(self, path: PathLike, data: bool = False) -> Self:
+        "Copy the run to a new folder, which becomes this object's. `data=True` adds trials that came from memory."
+        old = self.path
+        new = user_path(path).absolute()
         if new.resolve().is_relative_to(old.resolve()):
             raise InputError(f"{path} is, or lies within, the run's own folder. Choose a new one elsewhere.")
         with new_folder(new) as partial:
             shutil.copytree(old, partial, ignore=None if data else shutil.ignore_patterns("data"), dirs_exist_ok=True)
-            _relocate(partial, new, data)
-        if (new / "data").exists():
-            warn(f"{new / 'data'} holds the participant's betas and pictures. To share only the model, use data=False.")
+            if data and self._trials and not self._source and not (partial / "data").exists():
+                write_study(self._trials, partial / "data")
+            _relocate(partial, new)
         return self._open(open_run(new), **self._options)
 
     def _facts(self) -> Mapping[str, object]:
@@ -187,7 +191,7 @@ class Estimator(_Settings):
         table = pd.DataFrame([{key: str(value) for key, value in self._facts().items()}])
         return f"<b>{escape(type(self).__name__)}</b>{table.to_html(index=False, border=0)}"
 
-# %% ../nbs/10_estimator.ipynb #6ee2ac30
+# %% ../nbs/10_estimator.ipynb #6f8c323b
 def complete_split(train: Trials, valid: Trials | None) -> Split:
     "The split with these training and validation trials."
     check_trials(train)
@@ -203,16 +207,11 @@ def complete_split(train: Trials, valid: Trials | None) -> Split:
     return views(train, train.rows, valid.rows, rest.rows)
 
 
-def data_settings(parts: Split, settings: Mapping[str, Any], folder: PathLike | None = None) -> dict[str, Any]:
-    "`settings`, with those that read these trials again. With a `folder`, the split is written there and named too."
+def data_settings(parts: Split, settings: Mapping[str, Any]) -> dict[str, Any]:
+    "`settings`, with those that read these trials again."
     recording = parts.train.recording
     source = {key: value for key, value in recording.source.items() if key not in SPLITTING}
-    splitting = parts.train.splitting if folder is None else {}
-    given = {"subj": list(recording.voxels), **source, **splitting, **settings, "split_file": ""}
-    if folder is not None:
-        write_split(path := Path(folder, "split.tsv"), parts)
-        given["split_file"] = path
-    return given
+    return {"subj": list(recording.voxels), **source, **parts.train.splitting, **settings, "split_file": ""}
 
 
 def refuse_data_settings(settings: Mapping[str, Any]) -> None:
@@ -220,7 +219,7 @@ def refuse_data_settings(settings: Mapping[str, Any]) -> None:
     if misplaced := sorted(settings.keys() & DataConfig.model_fields.keys() - {"cache_dir"}):
         raise InputError(f"{listed(misplaced)} belongs to the data. Pass it to `read` or `split`.")
 
-# %% ../nbs/10_estimator.ipynb #cc8fe019
+# %% ../nbs/10_estimator.ipynb #5012870c
 class TrialsEstimator(Estimator):
     "Something that is fitted on training and validation trials."
 
@@ -241,4 +240,9 @@ class TrialsEstimator(Estimator):
         config: Any = anchored(resolve(self._kind, data_settings(parts, self._located(out))))
         check_name(config)
         warn_of_idle(config)
-        return self._open(self._fit(config, parts))
+        self._open(self._fit(config, parts))
+        recording = train.recording
+        self._trials = (
+            None if recording.source else Trials(recording, np.flatnonzero(recording.timeline["session"] >= 0))
+        )
+        return self

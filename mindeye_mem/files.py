@@ -4,15 +4,17 @@
 
 # %% auto #0
 __all__ = ['Array', 'PathLike', 'user_path', 'protect', 'check_output', 'flush', 'atomic', 'write_text', 'write_json',
-           'write_array', 'read_json', 'fingerprint', 'stamp', 'cache_folder', 'natural', 'matching', 'read_text']
+           'write_array', 'read_json', 'fingerprint', 'checksum', 'stamp', 'cache_folder', 'natural', 'matching',
+           'read_text']
 
-# %% ../nbs/01_files.ipynb #e40a7622
+# %% ../nbs/01_files.ipynb #957409c4
 import glob
 import hashlib
 import json
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -113,7 +115,7 @@ def read_json(path: PathLike) -> Any:
     with reading(path):
         return json.loads(user_path(path).read_text(encoding="utf-8"))
 
-# %% ../nbs/01_files.ipynb #7334fcc6
+# %% ../nbs/01_files.ipynb #6ccb5864
 def fingerprint(*parts: object) -> str:
     "32 hex digits that identify arrays (values, shape and type), bytes and JSON values."
     digest = hashlib.sha256()
@@ -124,6 +126,15 @@ def fingerprint(*parts: object) -> str:
         else:
             digest.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()[:32]
+
+
+def checksum(path: Path) -> int:
+    "A file's CRC-32, which is quick to take and notices accidental damage."
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def stamp(path: Path) -> str:

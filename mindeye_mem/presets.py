@@ -140,7 +140,7 @@ _PRESETS: dict[type[Config], dict[str, dict[str, Any]]] = {
 }
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/05_presets.ipynb #66619e12
+# %% ../nbs/05_presets.ipynb #5c7990d7
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     "What a run takes over from the one that it starts from, if that one's design asks for it."
     path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
@@ -159,6 +159,8 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
     defaults = dict(_PRESETS[kind][name])
     if (design := str(given.get("design")).strip().lower()) in NETWORKS:
         defaults |= {**NETWORKS[design].defaults, **NETWORKS[design].by_preset.get(name, {})}
+    if given.get("split_file"):  # it settles the validation trials too
+        defaults.pop("valid_fraction", None)
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":

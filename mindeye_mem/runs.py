@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['FORMAT', 'Facts', 'moved_settings', 'Run', 'open_run', 'occupied', 'check_name', 'check_unchanged', 'claim']
 
-# %% ../nbs/06_runs.ipynb #e0c113ae
+# %% ../nbs/06_runs.ipynb #344da9cd
 import itertools
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -19,11 +19,11 @@ from filelock import FileLock, Timeout
 
 from .config import differences, read_toml
 from .errors import InputError, note
-from .files import PathLike, read_json, user_path, write_json, write_text
+from .files import PathLike, checksum, read_json, stamp, user_path, write_json, write_text
 from .settings import SPLITTING, EngineConfig, JobConfig
 
-# %% ../nbs/06_runs.ipynb #f167f21c
-FORMAT = 2
+# %% ../nbs/06_runs.ipynb #1cc5bd16
+FORMAT = 3
 
 
 class Facts(TypedDict, total=False):
@@ -40,6 +40,8 @@ class Facts(TypedDict, total=False):
     test_set: str  # its name
     training_trials: int
     simulated: bool
+    simulation: dict[str, Any]  # the settings that simulate its data again
+    crop: bool  # whether it sees only the central square of a picture
     stimuli: str
     image_encoder: str
     vae: str
@@ -71,7 +73,7 @@ def moved_settings(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     }
     return {**settings, **inside, "output_dir": str(new.parent), "model_name": new.name}
 
-# %% ../nbs/06_runs.ipynb #b605831f
+# %% ../nbs/06_runs.ipynb #c2355459
 @dataclass(frozen=True)
 class Run:
     "A run's folder."
@@ -87,6 +89,11 @@ class Run:
     def settings(self) -> dict[str, Any]:
         "The content of `config.toml`, for the folder as it lies now."
         return moved_settings(read_toml(self.path / "config.toml"), self.path)
+
+    @property
+    def crops(self) -> bool:
+        "Whether it sees only the central square of a picture, as all runs before format 3 do."
+        return self.facts.get("crop", self.facts["format"] < 3)
 
     @property
     def weights(self) -> Path:
@@ -116,7 +123,28 @@ class Run:
         path = self.path / "log.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
-# %% ../nbs/06_runs.ipynb #5e960503
+# %% ../nbs/06_runs.ipynb #cf6056b4
+_FITTED = ["*.safetensors", "choices.json", "split.tsv", "inherited.tsv", "mean_picture.npy", "grid-*.npz"]
+
+
+def _write_checksums(run: Run) -> None:
+    files = sorted(path for pattern in _FITTED for path in run.path.glob(pattern) if not path.name.startswith("."))
+    write_json(run.path / "checksums.json", {path.name: checksum(path) for path in files})
+
+
+@lru_cache(maxsize=256)
+def _remembered_checksum(path: Path, stamp: str) -> int:
+    return checksum(path)
+
+
+def _verify(run: Run) -> None:
+    listing = run.path / "checksums.json"
+    for name, expected in (read_json(listing) if listing.exists() else {}).items():
+        path = run.path / name
+        if path.exists() and _remembered_checksum(path, stamp(path)) != expected:
+            raise InputError(f"{path} is damaged: it is not as training left it. Copy the run again, or train it anew.")
+
+# %% ../nbs/06_runs.ipynb #fc4c7a68
 def open_run(path: PathLike, *kinds: str, finished: bool = True) -> Run:
     "The run at `path`, which must be one of `kinds` if any are named."
     run = Run(user_path(path, "The run"))
@@ -130,6 +158,7 @@ def open_run(path: PathLike, *kinds: str, finished: bool = True) -> Run:
         raise InputError(f"{path} is a {run.facts['kind']} run, but a {' or '.join(kinds)} run is needed here.")
     if finished and not run.finished:
         raise InputError(f"{path} has not finished training. Run its command again with --resume_from_ckpt.")
+    _verify(run)
     return run
 
 # %% ../nbs/06_runs.ipynb #bb3ec7bb
@@ -163,11 +192,11 @@ def check_name(config: JobConfig) -> None:
             "--resume_from_ckpt."
         )
 
-# %% ../nbs/06_runs.ipynb #a8faead0
+# %% ../nbs/06_runs.ipynb #eb67885d
 def check_unchanged(run: Run, config: EngineConfig, facts: Mapping[str, Any], ignore: Collection[str] = ()) -> None:
     "Refuse to continue `run` with other settings or facts, and show the difference."
     may_change = {*JobConfig.model_fields, *config.marked("movable"), *SPLITTING, "trust", *ignore}
-    recorded = {key: value for key, value in run.facts.items() if key in facts and key != "files"}
+    recorded = {key: value for key, value in run.facts.items() if key in facts and key not in ("files", "simulation")}
     saved, given = (c.model_dump(exclude=may_change) for c in (config.of(run.settings), config))
     changes = differences(saved, given) + differences(recorded, {key: facts[key] for key in recorded})
     if changes:
@@ -191,7 +220,7 @@ def _numbered(config: JobConfig, stem: str) -> str:
                 break  # `_locked` says why it cannot be made
     return folder.name
 
-# %% ../nbs/06_runs.ipynb #253bed81
+# %% ../nbs/06_runs.ipynb #6c0d5024
 @contextmanager
 def claim(config: EngineConfig, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Hold the folder that `config` names (or `stem`, numbered), and describe the run in it or check that it can resume."
@@ -208,4 +237,6 @@ def claim(config: EngineConfig, kind: str, stem: str, facts: Mapping[str, Any]) 
                 note(f"There is no checkpoint in {run.path}: starting afresh.")
             write_json(run.path / "run.json", {"format": FORMAT, "kind": kind, **facts})
         write_text(run.path / "config.toml", config.to_toml())
+        (run.path / "checksums.json").unlink(missing_ok=True)
         yield run
+        _write_checksums(run)

@@ -66,7 +66,7 @@ class EventsConfig(Config):
     bids_task: str = option("", "The BIDS task, if there are several.")
     sessions: list[str] = option([], "The BIDS sessions to read, in their order in time. * matches anything.")
 
-# %% ../nbs/04_settings.ipynb #3f7e4330
+# %% ../nbs/04_settings.ipynb #886ffcef
 class DataConfig(EventsConfig):
     "Where the trials are, and how they are split."
 
@@ -77,7 +77,7 @@ class DataConfig(EventsConfig):
     )
     betas_key: str = option("", "The variable that holds the betas, or several with commas; for bdpy, a region.")
     betas_order: Files = place(
-        "", "Lists of the pictures in the betas' order (default: *run-*label.txt).", "data", True
+        "", "Lists of the pictures in the betas' order, or none (default: *run-*label.txt).", "data", True
     )
     voxel_order: Literal["auto", "numpy", "matlab"] = option(
         "auto", "In whose order a matrix lists the mask's voxels; auto goes by the kind of file."
@@ -93,7 +93,7 @@ class DataConfig(EventsConfig):
     test_set: Literal["auto", "new_test", "test"] = option("auto", "NSD's test set; auto takes the newest that fits.")
     num_sessions: int = option(0, "Train on each subject's first sessions only; 0 for all.", ge=0)
     test_fraction: float = option(
-        0.1, "Share of images to test on. Another share than 0.1 or 0 replaces the data's own split.", ge=0, lt=1
+        0.1, "Share of trials to test on. 0.1 and 0 yield to the data's own test trials, which never train.", ge=0, lt=1
     )
     valid_fraction: float = option(
         0.05,
@@ -482,13 +482,13 @@ class StudyConfig(Config):
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)
 
-# %% ../nbs/04_settings.ipynb #f0e00397
+# %% ../nbs/04_settings.ipynb #475baffe
 class CrossValidationConfig(Config):
     "Cross-validation's own settings. It also takes the flags of `train`, with --design encoding by default."
 
     by: Literal["auto", "run", "session", "picture"] = option(
         "auto",
-        "What a fold holds out; auto is run if there are several, else picture, or without pictures a stretch of time.",
+        "What a fold holds out; auto takes runs, or sessions, pictures or stretches of time, as the design needs.",
     )
     folds: int = option(
         0, "How many. With 0, up to 12 runs or sessions get one each, more get 10, and pictures 5.", ge=0

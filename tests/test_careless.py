@@ -51,27 +51,27 @@ def test_other_betas_in_the_runs_own_file_keep_its_split(cli, trials, run):
     assert "20 trials" in cli("predict", "r", "--out", "x.npz")
 
 
-def test_another_scale_is_named(cli, trials, run, capsys):
+def test_another_scale_is_refused(cli, trials, run, capsys):
     np.save("raw.npy", 300 * trials.betas[::-1])
-    assert "another scale" in cli("predict", "r", "--data_path", "raw.npy", "--out", "x.npz")
+    assert "another scale" in cli("predict", "r", "--data_path", "raw.npy", "--out", "x.npz", status=2)
     run.live()(300 * trials.betas[0])
     assert "another scale" in capsys.readouterr().err
     assert "Warning" not in cli("eval", "r", "--metrics", "psnr")
     assert json.loads(Path("r/run.json").read_text())["files"]["betas"] == "betas.npz"
 
 
-def test_changed_pictures_are_named(cli, trials, run):
+def test_changed_pictures_are_refused(cli, trials, run):
     np.save("s/stimuli.npy", 255 - trials.stimuli.array)
-    assert "other pictures" in cli("eval", "r", "--metrics", "psnr")
+    assert "other pictures" in cli("eval", "r", "--metrics", "psnr", status=2)
 
 
-def test_every_way_of_scoring_warns(trials, capsys):
+def test_every_way_of_scoring_leaves_out_what_was_learned(trials, capsys):
     decoder = mm.Decoder("tiny", max_steps=1).fit(trials[:120], trials[120:160])
     for score in (decoder.evaluate, decoder.lag_effects, decoder.plot_retrievals, decoder.report):
         capsys.readouterr()
         score(trials[140:])
         said = capsys.readouterr().err
-        assert "20 of these 60 trials served as validation" in said
+        assert "Leaving out 20 of these 60 trials" in said
         assert "also occur in training" in said
 
 
@@ -129,10 +129,11 @@ def test_voxels_with_some_nan_can_be_dropped(cli, trials, run):
 
 def test_a_block_design_is_not_called_a_gain_from_history():
     from mindeye_mem.analysis.arms import apart_from_repeats
+    from mindeye_mem.eval.statistics import Sampling
 
     again = np.arange(600) % 6 > 0
     hits = {"none": np.zeros((1, 600)), "rr": again[None] * 1.0, "rr, other runs": np.zeros((1, 600))}
-    assert "own picture in their window" in apart_from_repeats(hits, np.arange(600) // 6, again, ["rr"])
+    assert "own picture in their window" in apart_from_repeats(hits, Sampling(np.arange(600) // 6), again, ["rr"])
 
 
 @pytest.mark.parametrize(
@@ -162,10 +163,9 @@ def test_a_second_eval_adds_to_the_first(cli, run):
     assert "ssim" in {row["metric"] for row in saved("r/earlier-1")["figures"]}
 
 
-def test_a_moved_run_finds_its_data(cli, trials, capsys, monkeypatch):
+def test_a_moved_run_finds_its_data(cli, trials, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
-    ridge = mm.Ridge("tiny").fit(trials[:150], out="~/old").save("~/copy")
-    assert "holds the participant's betas" in capsys.readouterr().err
+    ridge = mm.Ridge("tiny").fit(trials[:150], out="~/old").save("~/copy", data=True)
     assert ridge.report(trials[150:], "~/report") == Path.cwd() / "report/report.html"
     shutil.rmtree("old")
     Path("copy").rename("new")
@@ -224,7 +224,7 @@ def test_what_cannot_fit_under_a_cap_is_refused(quick):
     np.lib.format.open_memmap("betas.npy", "w+", "f4", (30_000, 30_000), True)  # sparse; by columns, so read whole
     for arguments, size in [
         (["inspect", "--data_path", "betas.npy"], "30,000 x 30,000"),
-        (["train", *quick, "--width", 32768], "parameters and needs 32.2 GiB"),
+        (["train", *quick, "--width", 32768, "--precision", "fp32"], "parameters and needs 32.2 GiB"),
     ]:
         done = in_a_process(arguments, cap)
         assert done.returncode == 2, done.stderr

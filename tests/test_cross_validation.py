@@ -73,12 +73,6 @@ def test_features_a_splitter_and_a_foreign_estimator(cli, study):
         mm.cross_validate(RidgeCV(), trials, ShuffleSplit(9, random_state=0), target=features, permutations=9)
 
 
-def test_a_fixed_order_is_named():
-    events = pd.DataFrame({"run": np.arange(60) // 20, "label": np.arange(60) % 20 // 5})
-    trials = mm.read(betas=np.random.default_rng(0).normal(size=(60, 10)), events=events)
-    assert "same order" in " ".join(mm.cross_validate(mm.Ridge("tiny"), trials, target="label").notes)
-
-
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -99,14 +99,15 @@ def test_a_network_that_knows_more_gets_a_say():
     assert warm.evaluate(test)["value"][0] > mm.Encoding("tiny").fit(few).evaluate(test)["value"][0] + 0.1
 
 
-def test_an_unreachable_default_network_is_done_without(monkeypatch, capsys):
+def test_an_unreachable_default_network_is_refused(monkeypatch):
     monkeypatch.setattr(closed, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
-    assert closed.band_encoder(closed.TargetConfig())[0] == "none"
-    assert "goes without middle features" in capsys.readouterr().err
+    with pytest.raises(mm.InputError, match="prepare.*--feature_net none"):
+        closed.band_encoder(closed.TargetConfig())
 
 
 @pytest.mark.parametrize(("trials", "repeats"), [(4, 1), (12, 6), (12, 1), (40, 20)])
 def test_very_small_studies_train(trials, repeats):
     study = mm.simulate(trials=trials, repeats=repeats, voxels=3, image_size=4)
     found = mm.Decoder("tiny", max_steps=1).fit(study).identify(study, top=100)
-    assert np.allclose(found.groupby("trial")["probability"].sum(), 1)
+    totals = found.groupby("trial")["probability"].sum(min_count=1)
+    assert totals.isna().all() if trials < 10 else np.allclose(totals, 1)  # too few trials calibrate nothing

@@ -160,7 +160,9 @@ def test_columns_that_only_sound_like_ours():
     others = {"subject": ["dog"] * 3 + ["cat"] * 3, "chunk": [1, 2] * 3}
     put("s/events.tsv", {"stim_file": NAMES} | others)
     put("s/run-1_label.txt", "V1\nV2")
-    assert is_right(mm.read("s"), [1] * 6)
+    with pytest.raises(mm.InputError, match="give --columns run="):
+        mm.read("s", columns={"subject": ""})
+    assert is_right(mm.read("s", columns={"subject": "", "run": ""}), [1] * 6)
 
 
 def test_a_data_frames_labels_are_no_voxels():
@@ -310,32 +312,40 @@ def in_matlab():
     put("s/mask.nii.gz", nifti(MASK))
 
 
-DOUBTS = {
-    "is subject 2's": lambda: (without("events.tsv"), put("s/sub-02_run-1_events.tsv", {"stim_file": NAMES})),
-    "'subject' is 2": lambda: put("s/events.tsv", {"subject": 2, "stim_file": NAMES}),
+AMBIGUOUS = {
     "sorted as text": lambda: put("s/events.tsv", {"run": [1, 1, 10, 10, 2, 2], "stim_file": NAMES}),
     "look like dates": dated,
     "falls within a run": lambda: put("s/events.tsv", {"trial": [3, 1, 2, 4, 5, 6], "stim_file": NAMES}),
     "--betas_order": lambda: put("s/labels.txt", "\n".join(NAMES[::-1])),
-    "counts from 1": lambda: indexed(range(1, 7), np.random.default_rng(0).random((7, 4, 4))),
+    "count from 1": lambda: indexed(range(1, 7), np.random.default_rng(0).random((7, 4, 4))),
     "If they are features": lambda: indexed(range(6), np.random.default_rng(0).random((6, 1024))),
-    "12-bit": lambda: Image.fromarray(np.full((8, 8), 4000, np.uint16)).save("s/stimuli/p0.png"),
+    "12 bits": lambda: Image.fromarray(np.full((8, 8), 4000, np.uint16)).save("s/stimuli/p0.png"),
     "--voxel_order": in_matlab,
+}
+SURPRISING = {
+    "is subject 2's": lambda: (without("events.tsv"), put("s/sub-02_run-1_events.tsv", {"stim_file": NAMES})),
+    "'subject' is 2": lambda: put("s/events.tsv", {"subject": 2, "stim_file": NAMES}),
     "an atlas": lambda: put("s/mask.nii.gz", nifti(MASK * np.arange(1, 5))),
     "probabilities": lambda: put("s/mask.nii.gz", nifti(MASK * np.linspace(0.1, 0.9, 4))),
 }
 
 
-@pytest.mark.parametrize("doubt", DOUBTS)
-def test_what_may_be_misread_gets_a_warning(doubt, cli):
+@pytest.mark.parametrize("cause", AMBIGUOUS)
+def test_what_may_be_misread_is_refused(cause, cli):
+    AMBIGUOUS[cause]()
+    assert cause in cli("train", "--data_path", "s", "--preset", "tiny", status=2)
+
+
+@pytest.mark.parametrize("doubt", SURPRISING)
+def test_what_is_right_but_surprising_gets_a_warning(doubt, cli):
     assert "Warning" not in cli("inspect", "--data_path", "s")
-    DOUBTS[doubt]()
+    SURPRISING[doubt]()
     assert any(doubt in line for line in cli("inspect", "--data_path", "s").split("\n") if line.startswith("Warning"))
 
 
 def test_betas_follow_the_list_of_their_pictures():
     put("s/labels.txt", "\n".join(NAMES[::-1]))
-    assert is_right(mm.read("s"))
+    assert is_right(mm.read("s", betas_order="none"))
     assert np.array_equal(mm.read("s", betas_order="labels.txt").betas, BETAS[::-1])
     put("s/run-1_label.txt", "p2\np0\np1")
     put("s/run-2_label.txt", "p3\np4\np5")

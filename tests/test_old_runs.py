@@ -23,8 +23,11 @@ def test_old_runs_give_their_old_results():
     results |= dict.fromkeys(["generator", "corrector"], lambda run: run.generate(test))
     results["pretraining"] = lambda run: run.evaluate(test)["value"]
     results["encoding"] = lambda run: run.identify(test)["probability"]
+    results["gallery"] = lambda run: run.identify(test, "study/stimuli")["probability"]
     for name, expected in np.load("expected.npz").items():
-        np.testing.assert_allclose(results[name](mm.load(name)), expected, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(
+            results[name](mm.load(name.replace("gallery", "encoding"))), expected, atol=1e-4, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("old_runs", [1], indirect=True)
@@ -36,6 +39,7 @@ def test_format_1_still_ranks_by_the_plain_cosine(capsys):
     assert figures["image_to_brain_top1"] == figures["cosine_image_to_brain_top1"]
     best = decoder.identify(test, top=1)["picture"]
     assert (best == [test.stimuli.name(image) for image in test.images]).mean() == figures["brain_to_image_top1"]
+    assert decoder.identify(test)["probability"].isna().all()
     assert "not calibrated" in capsys.readouterr().err
 
 
@@ -46,3 +50,23 @@ def test_an_old_checkpoint_resumes(cli):
     torch.testing.assert_close(
         read_weights(Path("decoder/model.safetensors")), read_weights(finished), atol=0.02, rtol=0
     )
+
+
+@pytest.mark.parametrize("old_runs", [2], indirect=True)
+def test_format_2_gives_probabilities_only_for_a_gallery_that_holds_the_picture():
+    encoding = mm.load("encoding")
+    test = encoding.split().test
+    assert encoding.identify(test, test)["probability"].isna().all()
+    assert encoding.identify(test, test, absent=0).equals(encoding.identify(test))
+
+
+@pytest.mark.parametrize("old_runs", [2], indirect=True)
+def test_format_2_keeps_its_crop_and_its_split(cli):
+    """`wide` was fitted from memory, on pictures of 6 x 10 that come in blocks."""
+    wide, expected = mm.load("wide"), np.load("wide.npz")
+    test = wide.split().test
+    np.testing.assert_allclose(wide.identify(test)["score"], expected["score"], atol=1e-3)
+    np.testing.assert_allclose(wide.evaluate(test, "pixcorr")["value"], expected["value"], atol=1e-4)
+    cli("train", "--config", "wide/config.toml", "--model_name", "again")
+    assert np.array_equal(mm.load("again").split().test.rows, test.rows)
+    assert not (wide.save("shared").path / "data").exists()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Arm', 'arms_of', 'Job', 'jobs', 'design_hits', 'differences', 'verdict', 'apart_from_repeats']
 
-# %% ../../nbs/analysis/01_arms.ipynb #8d269558
+# %% ../../nbs/analysis/01_arms.ipynb #eb9058a1
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import pandas as pd
 from ..data.history import history
 from ..data.splits import Split
 from ..eval.retrieval import outranking, top_k
-from ..eval.statistics import estimate
+from ..eval.statistics import Sampling, estimate_difference
 from ..files import Array
 from ..registry import MEMORIES, folder_name
 from ..settings import ModelConfig, StudyConfig
@@ -107,7 +107,7 @@ def design_hits(parts: Split, pool: int) -> Array:
         np.mean([top_k(outranking(counts + jitter, own), len(images), pool) for jitter in jitters], 0)[None]
     )
 
-# %% ../../nbs/analysis/01_arms.ipynb #524132bc
+# %% ../../nbs/analysis/01_arms.ipynb #a4440cd7
 def _present(labels: Container[str], memories: Sequence[str]) -> list[Arm]:
     return [arm for arm in arms_of(StudyConfig(memories=list(memories))) if arm.label in labels]
 
@@ -117,26 +117,37 @@ def _claims(arms: Sequence[Arm]) -> list[Arm]:
     return sorted((arm for arm in arms if arm.has_history and arm.control == "none"), key=lambda arm: not arm.design)
 
 
-def differences(hits: Mapping[str, Array], images: Array, memories: Sequence[str]) -> pd.DataFrame:
-    "Paired differences in top-1, from (seeds, trials) hits by each arm's label."
+def differences(
+    hits: Mapping[str, Array], sampling: Sampling, memories: Sequence[str], unused: Container[str] = ()
+) -> pd.DataFrame:
+    "Paired differences in top-1, from (seeds, trials) hits by each arm's label. `unused` arms left their history out."
     claims = _claims(arms := _present(hits, memories))
     best = max((arm for arm in arms if not arm.has_history), key=lambda arm: hits[arm.label].mean())
     pairs = [(arm, other) for arm in claims for other in (best, arm._replace(control="other_run"))]
     pairs += [(arm, Arm(design=arm.design)) for arm in arms if arm in claims or arm.control == "future"]
     rows = []
     for arm, other in dict.fromkeys(pair for pair in pairs if pair[1] in arms):
-        gain = estimate(hits[arm.label] - hits[other.label], images, 1 - 0.05 / (len(claims) if arm in claims else 1))
+        level = 1 - 0.05 / (len(claims) if arm in claims else 1)
+        gain = estimate_difference(hits[arm.label] - hits[other.label], sampling, level)
+        if arm.label in unused:
+            gain = gain._replace(low=np.nan, high=np.nan)
         rows.append({"arm": arm.label, "against": other.label, **gain._asdict()})
     return pd.DataFrame(rows)
 
-# %% ../../nbs/analysis/01_arms.ipynb #b096ffd2
+# %% ../../nbs/analysis/01_arms.ipynb #0d29d7df
 def verdict(gains: pd.DataFrame, memories: Sequence[str], pool: int) -> tuple[bool, str]:
     "Whether history helps, and a sentence that says so. The first row of `gains` is against the best arm without it."
     labels = [arm.label for arm in _claims(_present(set(gains["arm"]), memories))]
     controls = [arm.label for arm in _present(set(gains["against"]), memories) if arm.control == "other_run"]
     claims, baseline = gains[gains["arm"].isin(labels)], gains["against"].iloc[0]
     sound = (claims["low"] > 0).groupby(claims["arm"]).all()
-    ranked = claims[claims["against"] == baseline].sort_values("value", ascending=False, kind="stable")
+    measured = claims[(claims["against"] == baseline) & claims["low"].notna()]
+    if not len(measured):
+        return False, (
+            "There is no evidence that history helps: held-out training trials did not support it, so no decoder "
+            "used it. Its effect on the test trials was not measured."
+        )
+    ranked = measured.sort_values("value", ascending=False, kind="stable")
     best = ranked[ranked["arm"].map(sound)].iloc[0] if sound.any() else ranked.iloc[0]
     allowing = f", allowing for {len(sound)} arms with history" * (len(sound) > 1)
     value, low, high = (f"{100 * best[key]:+.1f}" for key in ("value", "low", "high"))
@@ -150,13 +161,13 @@ def verdict(gains: pd.DataFrame, memories: Sequence[str], pool: int) -> tuple[bo
     but = ", but fails its control: it is no better than with history from other runs" * bool(best["low"] > 0)
     return False, f"There is no evidence that history helps: the best with it, {best['arm']}, changes {change}{but}."
 
-# %% ../../nbs/analysis/01_arms.ipynb #c8cb89c1
-def apart_from_repeats(hits: Mapping[str, Array], images: Array, again: Array, memories: Sequence[str]) -> str:
+# %% ../../nbs/analysis/01_arms.ipynb #3cac2d4f
+def apart_from_repeats(hits: Mapping[str, Array], sampling: Sampling, again: Array, memories: Sequence[str]) -> str:
     "The cause of a gain that only trials with their own picture in the window (`again`) show; else nothing."
     if again.mean() < 0.1:
         return ""
     cause = f"{again.mean():.0%} of the test trials have their own picture in their window, which a memory can average"
     if again.all():
         return f"The gain may come from repeats: {cause}."
-    gains = differences({arm: values[:, ~again] for arm, values in hits.items()}, images[~again], memories)
+    gains = differences({arm: values[:, ~again] for arm, values in hits.items()}, sampling.part(~again), memories)
     return "" if verdict(gains, memories, 0)[0] else f"The gain comes with repeats: {cause}, and the others show none."

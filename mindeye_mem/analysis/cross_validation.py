@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CrossValidation', 'cross_validate']
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #2d450e8a
+# %% ../../nbs/analysis/07_cross_validation.ipynb #9e17f9f2
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,26 +18,30 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .fit_fold import Target, fit_fold, marked_blank, with_target
-from .folds import HeldOut, grouped_folds, null_scores, p_value, splitter_folds
+from .permutation import HeldOut, null_scores, p_value, pooled
+from .plan import Plan, make_plan
 from .regions import read_regions
-from ..data.history import stretches
+from ..data.history import run_numbers
+from ..data.known import learned_from, splits_of
 from ..data.trials import Trials, check_trials, with_voxels
 from ..datasets.write import new_folder
 from ..decoding.api import Decoder
 from ..devices import quick_products
-from ..errors import InputError, each_warning_once, listed, note, progress, quiet, warn
+from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
+from ..eval.chance import chance_hits, is_balanced, possible_hits
 from ..eval.plots import plot_arms, plot_confusion, render
 from ..eval.report import Section, readable, write_report
+from ..eval.retrieval import outranking
 from ..eval.scores import Results, column_subsets, score_row, write_csv
 from ..eval.sections import SIMULATED, labels
-from ..eval.statistics import estimate
+from ..eval.statistics import Sampling, estimate_difference
 from ..files import Array, PathLike, user_path
 from ..presets import resolve, warn_of_idle
 from ..registry import NETWORKS
 from ..settings import CrossValidationConfig, DecodeConfig
 from ..train.team import join_team
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #606e5018
+# %% ../../nbs/analysis/07_cross_validation.ipynb #7560fa9b
 @dataclass(frozen=True, repr=False)
 class CrossValidation:
     "Pooled `scores`, each trial's result, paired `differences` between regions, and for labels a `confusion` matrix."
@@ -52,12 +56,12 @@ class CrossValidation:
 
     @property
     def score(self) -> float:
-        "The pooled top-1, or accuracy."
+        "The pooled top-1, or for labels the balanced accuracy."
         return float(self.scores["value"].iloc[0])
 
     @property
     def p_value(self) -> float | None:
-        "The permutation test's p-value, if there was a test."
+        "The permutation test's p-value, if a test was asked for and the design allows one."
         return p_value(self.score, self.null) if len(self.null) else None
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -111,7 +115,7 @@ def _write(result: CrossValidation, folder: Path) -> None:
         sections.append(Section("Confusion", pictures=[render(result.plot_confusion, simulated, (5, 4.4))]))
     write_report(folder / "report.html", "Cross-validation", result.verdict, result.notes, sections)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #8b0ce35c
+# %% ../../nbs/analysis/07_cross_validation.ipynb #2b4f806b
 def _trial_table(folds: Sequence[HeldOut], target: Target, pool: int) -> pd.DataFrame:
     def named(trials: Trials, images: Array) -> Any:
         if target.features is None:
@@ -120,58 +124,63 @@ def _trial_table(folds: Sequence[HeldOut], target: Target, pool: int) -> pd.Data
 
     tables = []
     for number, fold in enumerate(folds, 1):
-        trials, right = fold.trials, (np.arange(len(fold.trials)), fold.own)
-        names = {"true": named(trials, trials.images), "decoded": named(trials, fold.candidates[fold.scores.argmax(1)])}
-        found = {
-            "rank": fold.outranked[right] + 1,
+        trials = fold.trials
+        columns = {
+            "fold": number,
+            "true": named(trials, trials.images),
+            "decoded": named(trials, fold.candidates[fold.scores.argmax(1)]),
+            "rank": outranking(fold.scores, fold.true, tolerance=0) + 1,
             "pool": min(pool, len(fold.candidates)),
-            "top1": fold.hits(pool)[right],
+            "top1": fold.hits(pool),
         }
-        tables.append(trials.table[["subject", "trial", "session", "run"]].assign(fold=number, **names, **found))
+        tables.append(trials.table[["subject", "trial", "session", "run"]].assign(**columns))
     return pd.concat(tables)
 
 
-def _units(trials: Trials, target: Target) -> pd.Series:
-    if target.labels is None:
-        return trials.table["image"]
-    changes = np.diff([trials.images, stretches(trials, "run")[trials.rows]], prepend=-1).any(0)
-    return pd.Series(changes.cumsum(), trials.table.index)
-
-
-def _differences(hits: Mapping[str, Array], units: Array) -> pd.DataFrame:
-    ranked = sorted(hits, key=lambda name: -hits[name].mean())
+def _differences(hits: Mapping[str, Array], sampling: Sampling) -> pd.DataFrame:
+    ranked = sorted(hits, key=lambda name: -np.average(hits[name], weights=sampling.weights))
     pairs = list(itertools.combinations(ranked, 2))[: None if len(hits) <= 6 else len(hits) - 1]
-    rows = [(a, b, *estimate(hits[a] - hits[b], units, 1 - 0.05 / len(pairs))) for a, b in pairs]
+    rows = [(a, b, *estimate_difference(hits[a] - hits[b], sampling, 1 - 0.05 / len(pairs))) for a, b in pairs]
     return pd.DataFrame(rows, columns=["region", "against", "value", "low", "high"])
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #d1d34f6f
-def _share_alike(keys: Array, images: Array, train: Array, test: Array) -> Array:
-    "For each test trial, the share of training trials with its key that also have its target."
-    shares = pd.Series(images[train]).groupby(keys[train]).value_counts(normalize=True)
-    return np.asarray(shares.reindex(pd.MultiIndex.from_arrays([keys[test], images[test]]), fill_value=0))
+# %% ../../nbs/analysis/07_cross_validation.ipynb #b63607f6
+def _sessions_narrow_choice(plan: Plan) -> bool:
+    trials = plan.trials
+    by_session = trials.table.assign(run=run_numbers(trials)).groupby("session")[["run", "image"]].nunique()
+    lacks_labels = plan.target.labels is not None and by_session["image"].min() < len(plan.target.labels)
+    return bool(lacks_labels and by_session["run"].max() > 1 and not plan.unit)
 
 
-def _notes(trials: Trials, folds: Sequence[tuple[Array, Array]], target: Target) -> list[str]:
-    images, runs, notes = trials.images, stretches(trials, "run")[trials.rows], [SIMULATED] * trials.recording.simulated
-    place = pd.Series(runs).groupby(runs).cumcount().to_numpy()
-    known, beside, in_place = (
-        np.concatenate([_share_alike(keys, images, *fold) for fold in folds]) for keys in (0 * runs, runs, place)
-    )
-    known, beside, in_place = known > 0, beside > 0, in_place > 0.5
-    if target.labels is None and any(known):
-        notes.append(f"{np.mean(known):.0%} of the held-out trials show a target that also occurs in training.")
-    if target.labels is not None and not all(known):
-        unseen = f"{np.mean(~known):.0%} of the held-out trials have a label that their fold's training trials lack"
-        if np.mean(known) < 0.5:
-            raise InputError(f"{unseen}. Choose folds that leave each label in training, with --by or --folds.")
-        notes.append(f"{unseen}, and cannot be right.")
-    if np.mean(beside) > 0.1:
+def _chance_by_trial(plan: Plan, folds: Sequence[HeldOut], pool: int) -> Array:
+    if plan.clock_hits is not None:
+        return plan.clock_hits
+    by_session = _sessions_narrow_choice(plan)
+    chances = []
+    for fold in pooled(folds):
+        chance = np.full(len(fold.trials), 1 / min(pool, len(fold.candidates)))
+        if by_session or not is_balanced(fold.true):
+            hits = possible_hits(fold.scores, pool)
+            groups = fold.trials.table["session"].to_numpy() * by_session
+            for group in np.unique(groups):
+                chance[groups == group] = chance_hits(hits[groups == group], fold.true[groups == group])
+        chances.append(chance)
+    return np.concatenate(chances)
+
+# %% ../../nbs/analysis/07_cross_validation.ipynb #f13ca374
+def _design_notes(plan: Plan) -> list[str]:
+    trials = plan.trials
+    notes = [SIMULATED] * trials.recording.simulated
+    known = np.concatenate([np.isin(trials.images[test], trials.images[train]) for train, test in plan.folds])
+    if plan.target.labels is None and known.any():
+        notes.append(f"{known.mean():.0%} of the held-out trials show a target that also occurs in training.")
+    if plan.unseen:
         notes.append(
-            "Held-out trials share their run and their target with training trials, so drift can raise the score."
+            f"{plan.unseen:.0%} of the held-out trials have a label that their fold's training trials lack, "
+            "and cannot be right."
         )
-    if np.mean(in_place) > 0.9:
-        notes.append("The runs show their targets in the same order, so time within a run can pass for decoding.")
-    return notes + [caveat] if (caveat := trials.recording.found.get("caveat")) else notes
+    if "caveat" in trials.recording.found:
+        notes.append(trials.recording.found["caveat"])
+    return notes
 
 
 def _left_out(trials: Trials, scored: Trials, target: Target) -> list[str]:
@@ -187,14 +196,21 @@ def _sizes(parts: Mapping[str, Trials], keep: int) -> list[str]:
     return notes + [f"There are fewer than {keep:,} voxels to keep in {listed(fewer, 10)}."] * bool(fewer)
 
 
-def _verdict(row: Mapping[str, Any], folds: int, permutations: int) -> str:
-    test = f" p = {row['p']:.3g}, from {permutations:,} permutations." * bool(permutations)
-    return (
-        f"Over {folds} folds{' (simulated)' * row['simulated']}, {row['value']:.1%} of {row['n']:,} held-out trials "
-        f"are right (95% interval {row['low']:.1%} to {row['high']:.1%}; chance {row['chance']:.1%}).{test}"
-    )
+def _verdict(row: Mapping[str, Any], plan: Plan, permutations: int) -> str:
+    verdict = f"Over {len(plan.folds)} folds{' (simulated)' * row['simulated']}, "
+    if row["metric"] == "balanced_accuracy":
+        verdict += f"the balanced accuracy on {row['n']:,} held-out trials is {row['value']:.1%}"
+    else:
+        verdict += f"{row['value']:.1%} of {row['n']:,} held-out trials are right"
+    verdict += f" (95% interval {row['low']:.1%} to {row['high']:.1%}; chance {row['chance']:.1%})."
+    if plan.clock_hits is not None:
+        verdict += " The runs show their targets in much the same order, so chance is what the time in the run gives"
+        return verdict + (", and there is no p-value." if permutations else ".")
+    if permutations and np.isnan(row["p"]):
+        return verdict + " There is no p-value: no order that the design allows would change the score."
+    return verdict + f" p = {row['p']:.3g}, from {permutations:,} permutations." * bool(permutations)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #e03bef52
+# %% ../../nbs/analysis/07_cross_validation.ipynb #3bcb4d2f
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
     if len(trials.recording.voxels) > 1 or join_team().size > 1:
@@ -208,39 +224,70 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
             raise InputError("A scikit-learn estimator cannot read pictures. Give labels or features as the `target`.")
         return
     settings = estimator.get_params()
-    if settings["init_from"] or settings["pretrained"]:
-        warn("Every fold starts from the same run. If that was fitted on any of these trials, the scores are too good.")
+    for source in (settings["init_from"], settings["pretrained"]):
+        count = learned_from(splits_of(source and user_path(source)), trials).sum()
+        if count:
+            raise InputError(
+                f"Every fold would start from {source}, which has learned from {count} of these trials. "
+                "Start from a run on other trials, or leave those out."
+            )
     if target is not None and NETWORKS[settings["design"]].trained:
         warn("A network needs pictures. For labels or features, its encoding model decodes alone.")
     elif target is not None:
         warn_of_idle(resolve(DecodeConfig, estimator.settings))
 
+# %% ../../nbs/analysis/07_cross_validation.ipynb #3178e129
+def _null(plan: Plan, folds: Sequence[HeldOut], config: CrossValidationConfig) -> Array:
+    "The score under each permutation; none if the design leaves nothing to exchange."
+    if not config.permutations or plan.clock_hits is not None:
+        return np.zeros(0)
+    null = null_scores(folds, plan.target_weights, config.pool, config.permutations, plan.unit)
+    return null if np.ptp(null) > 1e-9 or len(null) < 20 else np.zeros(0)
 
-def _folds(
-    by: Any, shown: Trials, trials: Trials, target: Target, config: CrossValidationConfig
-) -> list[tuple[Array, Array]]:
-    if not isinstance(by, str):
-        folds = splitter_folds(by, trials)
-        if config.folds or config.permutations and np.bincount(np.concatenate([test for _, test in folds])).max() > 1:
-            raise InputError(
-                "A splitter sets the folds itself, and for permutations it must hold out each trial only once."
-            )
-        return folds
-    by = config.by if config.by != "auto" else "run" if np.ptp(stretches(trials, "run")[trials.rows]) else "picture"
-    if by != "picture":
-        return grouped_folds(stretches(trials, by)[trials.rows], by, config.folds)
-    pictures = shown.recording.timeline["image"].to_numpy()[trials.rows]
-    if (pictures >= 0).all():
-        return grouped_folds(pictures, by, config.folds)
-    if target.labels is None:
-        return grouped_folds(trials.images, by, config.folds)
-    if config.by == "picture":
-        raise InputError("--by picture needs a picture for every trial. Hold out runs or sessions, or leave --by out.")
-    note("There is one run and no pictures, so each fold holds out a stretch of time.")
-    unit, count = _units(trials, target).to_numpy() - 1, config.folds or 5
-    return grouped_folds(unit * count // (unit[-1] + 1), "block", count)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #7941d508
+def _conclude(
+    plan: Plan,
+    held: Mapping[str, list[HeldOut]],  # by region; the empty name is for all voxels
+    subsets: Mapping[str, Array],
+    config: CrossValidationConfig,
+    notes: list[str],
+) -> CrossValidation:
+    sampling = plan.sampling
+    table = _trial_table(held[""], plan.target, config.pool)
+    hits = {name: np.concatenate([fold.hits(config.pool) for fold in folds]) for name, folds in held.items()}
+    chances = {name: _chance_by_trial(plan, folds, config.pool) for name, folds in held.items()}
+    nulls = {name: _null(plan, folds, config) for name, folds in held.items()}
+    metric = "brain_to_image_top1"
+    if plan.target.labels is not None:
+        metric = "balanced_accuracy" if np.ptp(plan.target_weights) else "accuracy"
+
+    def scored(name: str, region: str, chosen: Array) -> dict[str, Any]:
+        part = sampling.part(chosen)
+        chance = float(np.average(chances[region][chosen], weights=part.weights).round(12))
+        row = score_row(name, metric, hits[region][chosen], part, chance, round(table["pool"][chosen].mean()))
+        tested = chosen.all() and len(nulls[region])
+        row["p"] = p_value(row["value"], nulls[region]) if tested else np.nan
+        return labels(plan.trials) | {"split": "cross-validated"} | row
+
+    rows = [scored(region or "single trials", region, np.ones(len(table), bool)) for region in held]
+    rows += [scored(name, "", chosen) for name, chosen in subsets.items()]
+    confusion = None
+    if plan.target.labels is not None:
+        counts = pd.crosstab(table["true"], table["decoded"])
+        confusion = counts.reindex(plan.target.labels, columns=plan.target.labels, fill_value=0)
+    del hits[""]
+    table = table.assign(**{f"top1 in {region}": values for region, values in hits.items()})
+    return CrossValidation(
+        verdict=_verdict(rows[0], plan, config.permutations),
+        notes=notes,
+        scores=pd.DataFrame(rows),
+        trials=table.sort_index().reset_index(drop=True),
+        differences=_differences(hits, sampling),
+        confusion=confusion,
+        null=nulls[""],
+    )
+
+# %% ../../nbs/analysis/07_cross_validation.ipynb #dc57155b
 @quick_products()
 def cross_validate(
     estimator: Any, trials: Trials, by: Any = "auto", *, target: Any = None, regions: Any = None, **settings: Any
@@ -259,53 +306,16 @@ def cross_validate(
         raise InputError("--select_by chooses voxels. Say how many to keep, with --voxels.")
     _check(estimator, trials, target)
     scored, kind = with_target(trials, target)
-    folds, units = _folds(by, trials, scored, kind, config), _units(scored, kind)
-    rows = scored.rows[np.concatenate([test for _, test in folds])]
-    subsets = column_subsets(trials.recording.timeline.iloc[rows], config.split_by)
+    plan = make_plan(scored, trials, kind, by, config)
+    subsets = column_subsets(trials.recording.timeline.iloc[scored.rows[plan.positions]], config.split_by)
     parts = {"": scored} | {
         name: with_voxels(scored, voxels)
         for name, voxels in ({} if regions is None else read_regions(regions, scored)).items()
     }
-    notes = _notes(scored, folds, kind) + _left_out(trials, scored, kind) + _sizes(parts, config.voxels)
+    notes = _design_notes(plan) + _left_out(trials, scored, kind) + _sizes(parts, config.voxels)
     held: dict[str, list[HeldOut]] = {name: [] for name in parts}
     with each_warning_once():
-        for name, fold in progress(list(itertools.product(parts, folds)), "Folds"):
+        for name, fold in progress(list(itertools.product(parts, plan.folds)), "Folds"):
             with quiet():
                 held[name].append(fit_fold(estimator, parts[name], fold, kind, config))
-    return _conclude(held, subsets, units.loc[rows].to_numpy(), kind, config, notes)
-
-
-def _conclude(
-    held: Mapping[str, list[HeldOut]],
-    subsets: Mapping[str, Array],
-    units: Array,
-    target: Target,
-    config: CrossValidationConfig,
-    notes: list[str],
-) -> CrossValidation:
-    tables = {name: _trial_table(own, target, config.pool) for name, own in held.items()}
-    table, hits = tables[""], {name: own["top1"].to_numpy() for name, own in tables.items()}
-    metric = "brain_to_image_top1" if target.labels is None else "accuracy"
-    nulls = {name: null_scores(own, config.pool, config.permutations) for name, own in held.items()}
-
-    def row(scored: str, values: Array, chosen: Any = ..., null: Array | None = None) -> dict[str, Any]:
-        pools = table["pool"].to_numpy()[chosen]
-        found = score_row(scored, metric, values[chosen], units[chosen], (1 / pools).mean(), round(pools.mean()))
-        p = p_value(found["value"], null) if null is not None and len(null) else np.nan
-        return labels(held[""][0].trials) | {"split": "cross-validated"} | found | {"p": p}
-
-    rows = [row(name or "single trials", values, null=nulls[name]) for name, values in hits.items()]
-    rows += [row(name, hits[""], chosen) for name, chosen in subsets.items()]
-    confusion = None
-    if target.labels is not None:
-        confusion = pd.crosstab(table["true"], table["decoded"]).reindex(
-            target.labels, columns=target.labels, fill_value=0
-        )
-        if (most := confusion.sum(axis=1).max() / len(table)) > 1.2 / len(confusion):
-            notes.append(f"The labels are unbalanced: always naming the commonest would score {most:.1%}.")
-    del hits[""]
-    table = (
-        table.assign(**{f"top1 in {name}": values for name, values in hits.items()}).sort_index().reset_index(drop=True)
-    )
-    verdict = _verdict(rows[0], len(held[""]), config.permutations)
-    return CrossValidation(verdict, notes, pd.DataFrame(rows), table, _differences(hits, units), confusion, nulls[""])
+    return _conclude(plan, held, subsets, config, notes)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['overlap', 'earlier_pictures', 'earlier_verdict']
 
-# %% ../../nbs/analysis/03_earlier.ipynb #728e6625
+# %% ../../nbs/analysis/03_earlier.ipynb #3397f814
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..decoding.features import encode_features
 from ..decoding.identify import open_gallery
 from ..decoding.run import DecoderRun
 from ..errors import listed, progress
-from ..eval.statistics import estimate
+from ..eval.statistics import Sampling, estimate
 from ..files import Array
 from ..settings import WindowConfig
 
@@ -51,7 +51,7 @@ def _two_way(scores: Array, own: Array) -> Array:
     right = scores[np.arange(len(own)), own, None]
     return np.asarray(((scores < right).sum(1) + ((scores == right).sum(1) - 1) / 2) / (scores.shape[1] - 1))
 
-# %% ../../nbs/analysis/03_earlier.ipynb #357a674b
+# %% ../../nbs/analysis/03_earlier.ipynb #f421c86e
 def _at_lag(
     parts: tuple[Trials, Trials], slots: list[Array], features: Tensor, stand_in: Array, level: float
 ) -> dict[str, float]:
@@ -68,7 +68,7 @@ def _at_lag(
     scaler: Scaler = model.scaler
     control = torch.from_numpy(scaler(stand_in[np.isin(parts[1].rows, test.rows)], test.subjects[0]))
     real, order = (_two_way(model.scores(x, candidates), own) for x in (model.responses(test), control))
-    found, beyond = estimate(real, own, level), estimate(real - order, own, level)
+    found, beyond = (estimate(values, Sampling.of(test), level) for values in (real, real - order))
     return found._asdict() | {"order": order.mean(), "n": len(own), "trace": found.low > 0.5 and beyond.low > 0}
 
 # %% ../../nbs/analysis/03_earlier.ipynb #9b0e4b0e

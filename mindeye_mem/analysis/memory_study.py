@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Study', 'run_study', 'compare']
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #f39486f0
+# %% ../../nbs/analysis/02_memory_study.ipynb #22a3882c
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ from filelock import FileLock
 from .arms import Arm, Job, apart_from_repeats, design_hits, differences, jobs, verdict
 from .earlier import earlier_pictures, earlier_verdict
 from ..data.history import foreign_history, repeated
+from ..data.known import learned_from, splits_of
 from ..data.splits import Split, shared_images, split, write_split
 from ..data.stimuli import identities
 from ..data.trials import Trials
 from ..datasets.record import data_facts
-from ..datasets.write import write_study
 from ..decoding.evaluate import cosine_hits, lag_table, top1_hits, window_subsets
 from ..decoding.fit import fit_decoder, frozen_networks, pretrained_parts
 from ..decoding.report import autocorrelation_plot, picture_sections
@@ -36,6 +36,7 @@ from ..eval.plots import plot_arms, plot_curves, plot_earlier, plot_lags, render
 from ..eval.report import Section, readable, write_report
 from ..eval.scores import Results, score_row
 from ..eval.sections import caveats, labels
+from ..eval.statistics import Sampling
 from ..files import Array, PathLike, cache_folder, fingerprint, write_array, write_json, write_text
 from ..presets import anchored, resolve, warn_of_idle
 from ..registry import MEMORIES, NETWORKS, typed_by_user
@@ -67,7 +68,7 @@ class Study:
 def _arm_table(arms: pd.DataFrame) -> pd.DataFrame:
     return readable(arms).assign(Metric=arms["arm"].to_numpy()).rename(columns={"Metric": "Arm", "Score": "Top-1"})
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #8b73f525
+# %% ../../nbs/analysis/02_memory_study.ipynb #558581dd
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
@@ -90,10 +91,8 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
     facts = data_facts(parts) | {"pool": study.pool, "image_encoder": encoder.key, "vae": codec.key}
     images, cache = np.unique(np.concatenate([view.labelled.images for view in parts])), cache_folder(config.cache_dir)
     facts["stimuli"] = fingerprint(identities(parts.train.stimuli, images, cache))
-    in_memory = not parts.train.recording.source
-    config = config.of(config.model_dump(exclude=set(SPLITTING))).changed(
-        split_file=folder / "split.tsv", **{"data_path": folder / "data"} if in_memory else {}
-    )
+    facts["crop"] = parts.train.stimuli.crop
+    config = config.of(config.model_dump(exclude=set(SPLITTING))).changed(split_file=folder / "split.tsv")
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
@@ -105,11 +104,9 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
         write_json(folder / "run.json", {"format": FORMAT, "kind": "study", **facts})
         write_text(folder / "config.toml", config.to_toml())
         write_split(folder / "split.tsv", parts, cache)
-        if in_memory and not (folder / "data").exists():
-            write_study(parts.train, folder / "data")
     return config
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #1d2d281a
+# %% ../../nbs/analysis/02_memory_study.ipynb #2b19f87d
 def _run(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> None:
     place = {
         "output_dir": folder / "arms",
@@ -137,12 +134,17 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
         raise InputError(
             "The study needs one subject, and test trials of at least two images. Check --subj and the split."
         )
+    count = learned_from(splits_of(config.init_from), parts.test).sum()
+    if count:
+        raise InputError(
+            f"{config.init_from} has learned from {count} of the test trials. Use its split, with --split_file."
+        )
     if config.pretrained:
         pretrained_parts(config, parts)
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #bd1ae6cb
+# %% ../../nbs/analysis/02_memory_study.ipynb #dd872646
 _ORDER = "stimulus order alone"
 
 
@@ -153,6 +155,11 @@ def _networks_alone(runs: Mapping[str, list[Path]]) -> dict[str, Array]:
 
 def _has_no_say(path: Path) -> bool:
     return any(chosen.get("network_ranks") is False for chosen in Run(path).choices.get("subjects", {}).values())
+
+
+def _ignores_history(path: Path) -> bool:
+    subjects = Run(path).choices.get("subjects", {}).values()
+    return bool(subjects) and not any(chosen["history"] or chosen.get("network_ranks") for chosen in subjects)
 
 
 def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], helps: bool) -> list[str]:
@@ -182,11 +189,13 @@ def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], hel
 def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
     rows = [
         [row.arm, row.against, f"{100 * row.value:+.1f}", f"{100 * row.low:+.1f} to {100 * row.high:+.1f}"]
+        if pd.notna(row.low)
+        else [row.arm, row.against, "", "history was not used"]
         for row in gains.itertuples()
     ]
     return pd.DataFrame(rows, columns=["Arm", "Against", "Points", "95% interval"])
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #b28c89bd
+# %% ../../nbs/analysis/02_memory_study.ipynb #79e33ea7
 def _earlier(run: Path, parts: Split, lags: int) -> pd.DataFrame:
     with quiet():
         fitted = DecoderRun(Run(run))
@@ -210,7 +219,7 @@ def _sections(
     return [
         Section(
             f"Single trials: {where} (n = {len(test):,})",
-            "Intervals resample test images and seeds.",
+            "Intervals allow for pictures, runs and seeds.",
             _arm_table(arms),
             [render(partial(plot_arms, arms), simulated, (5.5, 1 + 0.28 * len(arms)))],
             wide=True,
@@ -237,7 +246,7 @@ def _sections(
         *picture_sections(fitted, test, result.path),
     ]
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #39ac42ac
+# %% ../../nbs/analysis/02_memory_study.ipynb #5995e2e9
 def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> Study:
     test, runs = parts.test.labelled, dict[str, list[Path]]()
     for job in jobs(study):
@@ -247,25 +256,27 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     pool = min(study.pool, len(np.unique(test.images)))
     if shared_images(parts.train, test):
         hits[_ORDER] = design_hits(parts, pool)
+    sampling = Sampling.of(test)
     again = repeated(test, config.num_past, config.history_scope)
     subsets = {"single trials": np.ones(len(test), bool)} | window_subsets(again)
     figures = pd.DataFrame(
         labels(test)
         | {"arm": arm}
-        | score_row(scored, "brain_to_image_top1", values[:, chosen], test.images[chosen], 1 / pool, pool)
+        | score_row(scored, "brain_to_image_top1", values[:, chosen], sampling.part(chosen), 1 / pool, pool)
         for scored, chosen in subsets.items()
         for arm, values in hits.items()
     )
     alone = [
         labels(test)
         | {"arm": arm}
-        | score_row("the network alone", "cosine_brain_to_image_top1", values, test.images, 1 / pool, pool)
+        | score_row("the network alone", "cosine_brain_to_image_top1", values, sampling, 1 / pool, pool)
         for arm, values in _networks_alone(runs).items()
     ]
     arms, figures = figures[: len(hits)], pd.DataFrame([*figures.to_dict("records"), *alone])
-    gains = differences(hits, test.images, study.memories)
+    unused = [arm for arm, paths in runs.items() if all(map(_ignores_history, paths))]
+    gains = differences(hits, sampling, study.memories, unused)
     helps, sentence = verdict(gains, study.memories, pool)
-    if helps and (cause := apart_from_repeats(hits, test.images, again, study.memories)):
+    if helps and (cause := apart_from_repeats(hits, sampling, again, study.memories)):
         helps, sentence = False, f"{cause} Over all trials, {sentence.partition(': ')[2]}"
     earlier = _earlier(runs[Arm().label][0], parts, config.num_past)
     result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder, earlier)
@@ -278,18 +289,20 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
         folder, **about, earlier=earlier.to_dict("records"), study=study.model_dump(exclude={"task"})
     )
     best = max(study.memories, key=lambda memory: hits[memory].mean())
-    lags = lag_table(stored[best], test.images)
+    lags = lag_table(stored[best], sampling)
     sections = _sections(result, figures[len(hits) :], DecoderRun(Run(runs[best][0])), lags, test)
     write_report(folder / "report.html", f"Does memory help? {folder.name}", sentence, result.notes, sections)
     return result
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #2fe63d41
+# %% ../../nbs/analysis/02_memory_study.ipynb #a5775087
 def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> Study | None:
     "Run the jobs that are left, or just job `task`. Once all are done, write the report and return the result."
     study, config = _settings(given, preset)
     _check(config, study, parts)
     warn_of_idle(config.changed(memory="rr", pretrained="", pretrained_mode="frozen"))  # some arm reads each of these
     folder, every = Path(config.output_dir, config.model_name), jobs(study)
+    if (folder / "run.json").exists():
+        parts = parts.framed(Run(folder).crops)
     config = _prepare(folder, config, study, parts)
 
     def left(chosen: list[Job]) -> list[Job]:

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['read_regions', 'reliability']
 
-# %% ../../nbs/analysis/05_regions.ipynb #40379154
+# %% ../../nbs/analysis/05_regions.ipynb #1824926d
 import os
+import re
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
@@ -20,7 +21,7 @@ from ..datasets.images import check_grid, read_map
 from ..errors import InputError, listed, warn
 from ..files import Array, user_path
 
-# %% ../../nbs/analysis/05_regions.ipynb #a9d53049
+# %% ../../nbs/analysis/05_regions.ipynb #1262b4e0
 def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
     "The value at each column of the betas, and all positive values, also those outside the betas' mask."
     subject = trials.subjects[0]
@@ -41,7 +42,9 @@ def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
 
 
 def _name(source: Any, number: int) -> str:
-    return Path(source).name.split(".")[0] if isinstance(source, str | os.PathLike) else f"mask {number}"
+    if not isinstance(source, str | os.PathLike):
+        return f"mask {number}"
+    return re.sub(r"(\.(func|shape|label|dscalar|dlabel))?\.\w+(\.gz)?$", "", Path(source).name)
 
 # %% ../../nbs/analysis/05_regions.ipynb #dbeebe0b
 def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:

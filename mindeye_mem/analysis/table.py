@@ -18,10 +18,11 @@ from ..eval.report import metric_name
 from ..eval.scores import check_not_results, write_csv
 from ..files import PathLike, protect, read_json, user_path, write_text
 
-# %% ../../nbs/analysis/08_table.ipynb #edcda36e
+# %% ../../nbs/analysis/08_table.ipynb #1ee491c6
 _RETRIEVAL = [f"{kind}{way}_top1" for kind in ("", "cosine_") for way in ("brain_to_image", "image_to_brain")]
-_METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, "accuracy"]
-_SHARES = [metric_name(metric) for metric in (*TWO_WAY, *_RETRIEVAL, "accuracy")]
+_ACCURACIES = ["accuracy", "balanced_accuracy"]
+_METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, *_ACCURACIES]
+_SHARES = [metric_name(metric) for metric in (*TWO_WAY, *_RETRIEVAL, *_ACCURACIES)]
 
 
 def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
@@ -46,11 +47,11 @@ def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
         first, found = own.iloc[0].fillna(""), own.set_index("metric")
         what = ", ".join(filter(None, [scored, first["split"], "simulated" * bool(first["simulated"])]))
         about = {"Run": name, "Subject": "" if pd.isna(subject) else str(subject), "Scored": what}
-        pool = found["pool"].reindex([*_RETRIEVAL, "accuracy"]).max()
+        pool = found["pool"].reindex([*_RETRIEVAL, *_ACCURACIES]).max()
         rows.append(about | {metric_name(m): found["value"][m] for m in _METRICS if m in found.index} | {"Pool": pool})
     return rows
 
-# %% ../../nbs/analysis/08_table.ipynb #bf635738
+# %% ../../nbs/analysis/08_table.ipynb #cbf9422d
 def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame:
     "A row for each run and subject, and their mean. By default single trials are `scored`, or else samples."
     folders = [user_path(run, "A run").resolve() for run in (runs if isinstance(runs, list | tuple) else [runs])]
@@ -64,7 +65,7 @@ def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame
     if len(rows) > 1:
         mean = rows.iloc[:, 3:].mean(skipna=False)
         if "Pool" in rows and rows["Pool"].nunique() > 1:
-            mean = mean.drop([*map(metric_name, [*_RETRIEVAL, "accuracy"]), "Pool"], errors="ignore")
+            mean = mean.drop([*map(metric_name, [*_RETRIEVAL, *_ACCURACIES]), "Pool"], errors="ignore")
         simulated = rows["Scored"].str.endswith(", simulated")
         kind = "simulated" if simulated.all() else "partly simulated" * bool(simulated.any())
         if mean.drop("Pool", errors="ignore").notna().any():

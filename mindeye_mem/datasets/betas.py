@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/datasets/07_betas.ipynb #51a3292d
+# %% ../../nbs/datasets/07_betas.ipynb #894b75b9
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -17,15 +17,16 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import NpyRows, check_size
+from ..data.stimuli import visible_files
 from ..data.trials import Grid
 from .bids import in_time_order, place_in_time
 from .formats import GLMSINGLE_KEYS, as_matrix, is_bdpy, read_array, read_bdpy
 from .images import IMAGE_SUFFIXES, is_image, open_image, read_image
-from ..errors import InputError, listed, note, progress, quiet, warn
+from ..errors import InputError, listed, note, progress, quiet
 from ..files import natural
 from ..settings import DataConfig
 
-# %% ../../nbs/datasets/07_betas.ipynb #387afa2c
+# %% ../../nbs/datasets/07_betas.ipynb #d192b95c
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat")
 
 
@@ -40,7 +41,7 @@ def beta_files(paths: Sequence[Path]) -> list[Path]:
     "The files of betas among these files, and in these folders."
     files = []
     for path in paths:
-        inside = [p for p in path.rglob("[!.]*") if p.name.lower().endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES)]
+        inside = [p for p in visible_files(path) if p.name.lower().endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES)]
         inside = sorted((file for file in inside if not re.search(r"(^|_)mask\.", file.name)), key=natural)
         models = {file.name[:5]: None for file in inside if re.match("TYPE[BCD]_", file.name)}
         meant = [file for file in inside if re.search(f"^{max(models)}_" if models else "(?i)beta", file.name)]
@@ -157,7 +158,7 @@ def check_listed(paths: Sequence[Path]) -> None:
             "Put a pattern in quotes, so that the shell leaves it alone."
         )
 
-# %% ../../nbs/datasets/07_betas.ipynb #812a1c38
+# %% ../../nbs/datasets/07_betas.ipynb #aead62a3
 def read_betas(
     sources: Sequence[Any], config: DataConfig, counts: set[int], sizes: set[int], grid: Grid | None
 ) -> Betas:
@@ -188,5 +189,8 @@ def read_betas(
         columns, grid = np.cumsum(betas.grid.mask).reshape(betas.grid.mask.shape) - 1, replace(betas.grid, order="F")
         betas = replace(betas, values=betas.values[:, columns[grid.cells]], grid=grid)
     if betas.grid and betas.grid.order == "F" and config.voxel_order == "auto":
-        warn("Maps assume MATLAB's order of the mask's voxels, as in volume(mask). Say which it is with --voxel_order.")
+        raise InputError(
+            "A MATLAB matrix does not say in which order it lists the mask's voxels, and maps and regions depend on "
+            "that. Give --voxel_order matlab if it came from volume(mask), or --voxel_order numpy."
+        )
     return betas

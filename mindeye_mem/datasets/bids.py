@@ -17,7 +17,7 @@ import pandas as pd
 from .columns import role_of
 from .events import clean_events
 from .tables import read_cells
-from ..errors import InputError, listed, warn
+from ..errors import InputError, listed
 from ..files import natural
 from ..settings import EventsConfig, Subject, subject_label, subject_text
 
@@ -52,7 +52,7 @@ def no_subject(root: Path, subject: Subject) -> InputError:
     others = listed(subject_folders(root)) or "none"
     return InputError(f"{root} has no folder sub-{subject_text(subject)}. Choose with --subj; it has {others}.")
 
-# %% ../../nbs/datasets/04_bids.ipynb #74e6a5c4
+# %% ../../nbs/datasets/04_bids.ipynb #b1a6e1d2
 def _of_task(files: Iterable[Path], task: str) -> list[Path]:
     tasks = {file: entities(file).get("task", "") for file in files}
     names = sorted(set(tasks.values()) - {""})
@@ -65,10 +65,12 @@ def _session_places(files: Sequence[Path], patterns: Sequence[str]) -> dict[Path
     "For each file of a chosen session, the place of the first pattern that it matches."
     sessions, places = {file: place_in_time(file)[0] for file in files}, dict[Path, int]()
     if not patterns or not any(sessions.values()):
-        if dated := sorted({name for name in sessions.values() if re.search(r"\d{4}", name)}, key=natural)[1:]:
-            order = listed(sorted(set(sessions.values()), key=natural))
-            warn(
-                f"Sessions such as {dated[0]} look like dates. If their order is not {order}, give it with --sessions."
+        names = sorted(set(sessions.values()), key=natural)
+        dates = [name for name in names if re.search(r"\d{6}", name)]
+        if len(dates) > 1 and not all(re.search(r"(?<!\d)(19|20)\d\d(0\d|1[0-2])[0-3]\d", name) for name in dates):
+            raise InputError(
+                f"The sessions {listed(names)} look like dates, which may have their day first. "
+                "Give their order in time with --sessions."
             )
         return dict.fromkeys(files, 0)
     for place, pattern in enumerate(patterns):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['role_of', 'about_pictures', 'named_like', 'find_columns', 'text_of', 'number_of', 'meeting']
 
-# %% ../../nbs/datasets/01_columns.ipynb #a70953e5
+# %% ../../nbs/datasets/01_columns.ipynb #5015a0bc
 import difflib
 import operator
 import re
@@ -88,7 +88,7 @@ def number_of(text: str) -> float:
     plain = re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", text.lower())
     return float(text.replace(",", ".")) if plain else np.nan
 
-# %% ../../nbs/datasets/01_columns.ipynb #432aa565
+# %% ../../nbs/datasets/01_columns.ipynb #2010eae7
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -99,8 +99,11 @@ def _holds(values: pd.Series, sign: str, wanted: str, condition: str) -> pd.Seri
     found = pd.Series(False, values.index)
     for value in map(text_of, wanted.split(",")):
         equal = values.str.fullmatch(re.escape(value).replace(r"\*", ".*"), case=False) | (numbers == number_of(value))
-        if not equal.any():
-            warn(f"{condition}: no row has the value {value!r}. The column holds {listed(values.unique())}.")
+        absent = f"{condition}: no row has the value {value!r}. The column holds {listed(values.unique())}."
+        if value and "*" not in value and not equal.any():
+            if sign == "!=":
+                raise InputError(f"{absent} Check its spelling, or add a * if it may be absent.")
+            warn(absent)
         found |= equal
     return ~found if sign == "!=" else found
 

@@ -8,14 +8,13 @@ __all__ = ['clean_events', 'blank_rows']
 # %% ../../nbs/datasets/03_events.ipynb #926ab6e2
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .columns import find_columns, meeting, named_like, number_of, role_of, text_of
-from ..errors import InputError, listed, note, warn
+from ..errors import InputError, listed, note
 from ..files import Array
 from ..settings import ROLES, EventsConfig
 
@@ -47,7 +46,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "blank": (lambda cell: _YES[cell.lower()], "1 or 0"),
 }
 
-# %% ../../nbs/datasets/03_events.ipynb #8bc72e57
+# %% ../../nbs/datasets/03_events.ipynb #668760d2
 def _parse(role: str, texts: pd.Series) -> pd.Series:
     (parser, expected), values = _PARSERS[role], {}
     for place, text in texts.drop_duplicates().items():
@@ -60,18 +59,19 @@ def _parse(role: str, texts: pd.Series) -> pd.Series:
     return texts.map(values)
 
 
-def _kept(cells: pd.Series) -> pd.Series:
+def _kept(cells: pd.Series, may_be_labels: bool = True) -> pd.Series:
     if not pd.api.types.is_string_dtype(cells.dtype):
         return cells
     texts = cells.map(text_of)
     numbers = texts.map({text: number_of(text) for text in texts.unique()}).astype(float)
     commas = texts[texts.str.contains(",")]
     grouped = 0 < len(commas) < numbers.count() and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-    if grouped or not (numbers.notna() == (texts != "")).all() or numbers.abs().max() > 2**53:
+    merged = may_be_labels and texts[numbers % 1 > 0].str.replace(",", ".").groupby(numbers).nunique().max() > 1
+    if grouped or merged or not (numbers.notna() == (texts != "")).all() or numbers.abs().max() > 2**53:
         return texts.where(texts != "")
     return numbers.astype(int) if (numbers % 1 == 0).all() else numbers
 
-# %% ../../nbs/datasets/03_events.ipynb #865f7c83
+# %% ../../nbs/datasets/03_events.ipynb #a80fb97c
 def _check_order(table: pd.DataFrame) -> None:
     keys = table.reindex(columns=["session", "run"], fill_value=1)
     starts = (keys != keys.shift()).any(axis=1)
@@ -82,19 +82,20 @@ def _check_order(table: pd.DataFrame) -> None:
                 f"{again.index[0]}: this {names[-1]} comes back after another. "
                 "Rows must be in time order, like the betas. If run numbers restart, add a session column."
             )
-        steps = opening.diff()
-        if (falls := (steps[names[-1]] < 0) & (steps[names[:-1]] == 0).all(axis=1)).any():
-            warn(
-                f"{falls.idxmax()}: the {names[-1]}s come in the order {listed(opening[names[-1]], 12)}. "
-                "If they were sorted as text, they no longer match the betas or the order in time."
-            )
+        sessions = opening["session"] if "run" in names else np.zeros(len(opening))
+        for _, numbers in opening[names[-1]].groupby(sessions):
+            if not numbers.is_monotonic_increasing and numbers.astype(str).is_monotonic_increasing:
+                raise InputError(
+                    f"The {names[-1]}s come in the order {listed(numbers, 12)}, as if they were sorted as text. "
+                    f"Put the events and the betas in time order, or number the {names[-1]}s as they were scanned."
+                )
     if "onset" in table and (falls := (table["onset"].ffill().diff() < 0) & ~starts & table["onset"].notna()).any():
         raise InputError(
             f"{falls.idxmax()}: the onset is earlier than the one before. "
             "Rows must be in time order, like the betas. If a new run starts here, add a run column."
         )
 
-# %% ../../nbs/datasets/03_events.ipynb #2f7d0376
+# %% ../../nbs/datasets/03_events.ipynb #c87792b1
 def _point_out(table: pd.DataFrame, others: pd.DataFrame) -> None:
     for name, values in others.items():
         if "run" not in table and re.search(r"(?<![a-z])(run|block)", str(name).lower()) and values.nunique() > 1:
@@ -102,9 +103,18 @@ def _point_out(table: pd.DataFrame, others: pd.DataFrame) -> None:
         if "split" not in table and values.astype(str).str.lower().eq("test").any():
             note(f"The events have no split column. To test where {name!r} says so, give --test_rows {name}=test.")
         if re.fullmatch(r"trial[_ ]?(num|number|no|nr|index|idx)?", str(name).lower()) and values.dtype.kind in "if":
-            runs = [table[key] for key in ("session", "run") if key in table] or [np.zeros(len(table))]
-            if (values.groupby(runs).diff() < 0).any():
-                warn(f"{name!r} falls within a run. Rows must be in time order, and a new run needs a run column.")
+            _check_trial_numbers(table, values)
+
+
+def _check_trial_numbers(table: pd.DataFrame, numbers: pd.Series) -> None:
+    "Without onsets, a trial counter is the only witness of the order. It may start again, but not jump back."
+    runs = [table[key] for key in ("session", "run") if key in table] or [np.zeros(len(table))]
+    jumps_back = (numbers.groupby(runs).diff() < 0) & (numbers != numbers.groupby(runs).transform("first"))
+    if jumps_back.any() and "onset" not in table:
+        raise InputError(
+            f"{jumps_back.idxmax()}: {numbers.name!r} falls within a run. Put the events and the betas in time order. "
+            "If that column does not count the trials, rename it."
+        )
 
 # %% ../../nbs/datasets/03_events.ipynb #cfb5fbfb
 def _role_cells(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
@@ -126,7 +136,7 @@ def _role_cells(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     texts.loc[~texts["chosen"], texts.columns.intersection(["stim_index", "stim_number", "split"])] = ""
     return texts
 
-# %% ../../nbs/datasets/03_events.ipynb #248f6cd4
+# %% ../../nbs/datasets/03_events.ipynb #b142c7af
 _OURS = {*ROLES, "chosen", "trial", "image"} - {"duration"}
 
 
@@ -134,7 +144,7 @@ def _cleaned(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     texts, found = _role_cells(cells, config), find_columns(cells, config.columns)
     parsed = {role: _parse(role, texts[role].rename(found.get(role, role))) for role in texts if role in _PARSERS}
     table = pd.DataFrame(parsed, texts.index).rename(columns={"stim_number": "stim_index"})
-    table = table.assign(**{role: _kept(texts[role]) for role in ("subject", "duration") if role in texts})
+    table = table.assign(**{role: _kept(texts[role], False) for role in ("subject", "duration") if role in texts})
     if config.sessions and "session" in table:  # they are in order now, whatever their numbers
         table["session"] = pd.factorize(table["session"])[0] + 1
     if "blank" in table or config.rows:
@@ -150,7 +160,7 @@ def _cleaned(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
         table.attrs["sessions"] = ", ".join(str(_label(name)) for name in texts["session"].unique() if name)
     return table
 
-# %% ../../nbs/datasets/03_events.ipynb #1ec93172
+# %% ../../nbs/datasets/03_events.ipynb #3ca2e5f9
 def clean_events(cells: pd.DataFrame, config: EventsConfig | None = None) -> pd.DataFrame:
     "A table's columns, parsed and checked. Those with a role go by its name."
     config = config or EventsConfig()
@@ -160,10 +170,8 @@ def clean_events(cells: pd.DataFrame, config: EventsConfig | None = None) -> pd.
         named = {pair.partition("=")[0] for pair in config.columns}
         for role, name in find_columns(cells, config.columns).items():
             if role in {"run", "session"} - named and not role_of(name, usual=False):
-                with suppress(InputError):
-                    table = _cleaned(cells, config.changed(columns=[*config.columns, f"{role}="]))
-                    warn(f"{name!r} is not read as the {role}. {error}")
-                    return table
+                advice = f"If {name!r} is not the {role}, give --columns {role}="
+                raise InputError(f"{error} {advice}") from None
         raise
 
 

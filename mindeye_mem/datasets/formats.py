@@ -21,7 +21,7 @@ import pandas as pd
 from ..data.arrays import check_size, check_trial_count, open_hdf5
 from ..data.trials import Grid
 from .images import check_grid
-from ..errors import InputError, listed, note, reading, warn
+from ..errors import InputError, listed, note, reading
 from ..files import Array, protect
 
 # %% ../../nbs/datasets/05_formats.ipynb #a3b74492
@@ -215,7 +215,7 @@ def _pictures_last(shape: tuple[int, ...], counts: set[int], matlab: bool) -> bo
         clues.insert(0, (bool({shape[1], shape[3]} & colours), shape[2] in colours))
     return next((last for first, last in clues if first != last), matlab)
 
-# %% ../../nbs/datasets/05_formats.ipynb #ee347adf
+# %% ../../nbs/datasets/05_formats.ipynb #cc251d3e
 def as_pictures(array: Array, counts: set[int], matlab: bool) -> Array:
     "An array with pictures along its first axis. `counts` are the numbers of pictures that could be expected."
     if array.ndim > 2:
@@ -231,8 +231,8 @@ def as_pictures(array: Array, counts: set[int], matlab: bool) -> Array:
     pictures = ways[0].reshape(-1, side, side)
     varying = pictures[:200] - pictures[:200].mean(0)
     if varying.size > 1000 and (varying[:, 1:] * varying[:, :-1]).mean() < 0.1 * (varying**2).mean():
-        warn(
+        raise InputError(
             f"The stimuli, of shape {array.shape}, unfold to {side} x {side} pictures of noise. "
-            "If they are features, give the pictures themselves."
+            "If they are features, give the pictures themselves. If noise was shown, save it as (n, H, W)."
         )
     return pictures.transpose(0, 2, 1) if matlab else pictures

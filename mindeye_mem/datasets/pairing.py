@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['allowed_counts', 'rows_with_betas', 'with_pieces', 'beta_rows', 'own_rows', 'check_subject']
 
-# %% ../../nbs/datasets/09_pairing.ipynb #5c898f32
+# %% ../../nbs/datasets/09_pairing.ipynb #06f9288f
 import re
 import shlex
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ def rows_with_betas(events: pd.DataFrame, betas: Betas) -> pd.DataFrame:
         )
     return own
 
-# %% ../../nbs/datasets/09_pairing.ipynb #bab3b6f1
+# %% ../../nbs/datasets/09_pairing.ipynb #8b920e34
 def _check_pieces(events: pd.DataFrame, names: Sequence[Path], sizes: Sequence[int]) -> None:
     for keys in (["session", "run"], ["session"]):
         if keys[-1] in events and len(own := _sizes(events, *keys)) == len(sizes) and own != sizes:
@@ -89,9 +89,9 @@ def _check_pieces(events: pd.DataFrame, names: Sequence[Path], sizes: Sequence[i
     if "run" in events and all(map(str.isdecimal, runs)):
         steps = (runs.astype(int) - events["run"]).groupby(sessions).nunique()
         if steps.max() > 1:
-            warn(
+            raise InputError(
                 f"The betas' files are of runs {listed(pd.unique(runs))}, "
-                f"but the events of {listed(events['run'].unique())}."
+                f"but the events of {listed(events['run'].unique())}. Number the runs alike in both."
             )
 
 # %% ../../nbs/datasets/09_pairing.ipynb #ed7d5e1a
@@ -114,9 +114,9 @@ def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.
     sessions = pd.factorize(np.array([place_in_time(name)[0] for name in names]))[0] + 1
     return events.assign(session=sessions.repeat(sizes), run=np.arange(1, len(sizes) + 1).repeat(sizes))
 
-# %% ../../nbs/datasets/09_pairing.ipynb #ad6b5212
+# %% ../../nbs/datasets/09_pairing.ipynb #451d0346
 def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, binding: bool) -> Array:
-    "For each event, its row among betas that are of the pictures `names`. A list that is not `binding` only warns."
+    "For each event, its row among betas that are of the pictures `names`. A list that is not `binding` must agree."
     parts = [[name_parts(name) for name in own] for own in (events.get("stim_file", []), names)]
     depth = min(len(own) for own in parts[0] + parts[1])
     shown, stored = (["/".join(own[-1:] if own == ("",) else own[-depth:]) for own in side] for side in parts)
@@ -129,13 +129,18 @@ def beta_rows(events: pd.DataFrame, names: Sequence[str], source: str, binding: 
             f"There are {len(stored)} pictures in {source}, and {len(shown)} in the events. They differ in {odd}."
         )
     if alike and shown != stored:
-        then = "The betas are taken to follow them." if binding else "If the betas follow them, give --betas_order."
-        warn(f"The pictures in {source} are in another order than the events. {then}")
+        found = f"The pictures in {source} are in another order than the events."
+        if not binding:
+            raise InputError(
+                f"{found} If the betas follow them, name a list in that order with --betas_order. "
+                "If they follow the events, give --betas_order none."
+            )
+        note(f"{found} The betas are taken to follow them.")
     if binding:
         rows[np.argsort(shown, kind="stable")] = np.argsort(stored, kind="stable")
     return rows
 
-# %% ../../nbs/datasets/09_pairing.ipynb #268eed12
+# %% ../../nbs/datasets/09_pairing.ipynb #23f5e8a6
 def _subject_in(cell: object) -> Subject:
     text = re.sub(r"(?i)^sub(ject|j)?[-_ ]?|\.0$|[^\w+-]", "", text_of(cell))
     return subject_label(text) if text else ""
@@ -152,9 +157,6 @@ def own_rows(cells: pd.DataFrame, subject: Subject, columns: Sequence[str] = ())
     if len(found) == 1 and found[0] != subject:
         warn(f"These data are read as subject {subject}, but the events' {name!r} is {found[0]}. Check --subj.")
     if len(found) < 2:
-        return cells
-    if subject not in list(found) and not any(re.search(r"\d", str(other)) for other in found):
-        warn(f"The events' {name!r} holds {listed(found)}. If those are people, choose one with --subj.")
         return cells
     if subject not in list(found):
         raise InputError(

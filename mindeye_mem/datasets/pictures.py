@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['name_parts', 'PictureFolder', 'with_picture_column', 'from_files', 'from_array']
 
-# %% ../../nbs/datasets/08_pictures.ipynb #998c410b
+# %% ../../nbs/datasets/08_pictures.ipynb #6755e0c7
 import os
 import shlex
 import unicodedata
@@ -16,14 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..data.stimuli import PICTURE_SUFFIXES, ArrayStimuli, FileStimuli, Stimuli
+from ..data.stimuli import PICTURE_SUFFIXES, ArrayStimuli, FileStimuli, Stimuli, visible_files
 from .columns import about_pictures, find_columns, text_of
 from .events import blank_rows
-from ..errors import InputError, listed, note, warn
+from ..errors import InputError, listed, note
 from ..files import Array
 from ..settings import EventsConfig
 
-# %% ../../nbs/datasets/08_pictures.ipynb #ba2e03fa
+# %% ../../nbs/datasets/08_pictures.ipynb #9cff9be1
 def name_parts(name: str) -> tuple[str, ...]:
     "A picture's folders and its name, without case or suffix."
     *folders, last = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").split("/")
@@ -39,8 +39,8 @@ class PictureFolder:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         files: dict[str, list[Path]] = {}
-        for file in self.path.rglob("[!.]*"):
-            if file.suffix and not file.is_dir():
+        for file in visible_files(self.path):
+            if file.suffix:
                 files.setdefault(name_parts(file.name)[0], []).append(file)
         return files
 
@@ -95,9 +95,11 @@ def from_files(names: Sequence[str], folder: PictureFolder, required: bool) -> t
     complete = all(len(paths) == 1 for paths in found.values())
     return FileStimuli([paths[0] for paths in found.values()]) if complete else None, images
 
-# %% ../../nbs/datasets/08_pictures.ipynb #5dfd1c0d
-def from_array(events: pd.DataFrame, array: Array, from_one: bool = False) -> tuple[Stimuli, Array]:
-    "The pictures, and the number of each row's. `from_one` says that the column was a `stim_number`."
+# %% ../../nbs/datasets/08_pictures.ipynb #4cb02c0e
+def from_array(events: pd.DataFrame, array: Array, columns: Sequence[str] = ()) -> tuple[Stimuli, Array]:
+    "The pictures, and the number of each row's. `columns` are the user's `ROLE=COLUMN`."
+    named = {pair.partition("=")[0] for pair in columns}
+    from_one = "stim_number" in named
     images = events["stim_index"].to_numpy() if "stim_index" in events else np.arange(len(events))
     advice = "" if from_one else " It counts from 0. If yours counts from 1, give --columns stim_number=stim_index."
     if "stim_index" not in events and len(array) != len(events):
@@ -107,6 +109,9 @@ def from_array(events: pd.DataFrame, array: Array, from_one: bool = False) -> tu
         )
     if images.max() >= len(array):
         raise InputError(f"The events reach picture {images.max() + from_one}, but there are {len(array)}.{advice}")
-    if advice and 1 in images and 0 not in images:
-        warn(f"stim_index is never 0.{advice}")
+    if 1 in images and 0 not in images and not named & {"stim_index", "stim_number"}:
+        raise InputError(
+            "stim_index is never 0, so it may count from 1. If so, give --columns stim_number=stim_index. "
+            "If it counts from 0, give --columns stim_index=stim_index."
+        )
     return ArrayStimuli(array), np.where(blank_rows(events), -1, images)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['file_names', 'data_facts', 'store_data', 'stored_grid']
 
-# %% ../../nbs/datasets/16_record.ipynb #39a84539
+# %% ../../nbs/datasets/16_record.ipynb #9609e545
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +13,22 @@ import numpy as np
 from ..data.splits import Split, design_digest, scored_digest, split_as, write_split
 from ..data.trials import Grid, Trials
 from ..data.windows import Scaler
-from .write import write_study
-from ..errors import note, quiet, reading
+from ..errors import InputError, quiet, reading
 from ..files import atomic, cache_folder, fingerprint, write_text
 from ..runs import Facts, Run
 from ..settings import SPLITTING, DataConfig, Subject
 
-# %% ../../nbs/datasets/16_record.ipynb #1744a4b9
+# %% ../../nbs/datasets/16_record.ipynb #8bcf9586
 def _follows(config: DataConfig, parts: Split) -> bool:
     recording = parts.train.recording
-    with quiet():
-        usual = split_as(Trials(recording, np.flatnonzero(recording.timeline["session"] >= 0)), config)
+    try:
+        with quiet():
+            usual = split_as(Trials(recording, np.flatnonzero(recording.timeline["session"] >= 0)), config)
+    except InputError:
+        return False
     return all(np.array_equal(given.rows, view.rows) for given, view in zip(parts, usual))
 
-# %% ../../nbs/datasets/16_record.ipynb #e3c6d1fe
+# %% ../../nbs/datasets/16_record.ipynb #1bcf8553
 def file_names(trials: Trials) -> dict[str, str]:
     "The names of the files that these trials were read from, by role."
     found, roles = trials.recording.found, ("betas", "events", "stimuli", "mask")
@@ -46,11 +48,12 @@ def data_facts(parts: Split) -> Facts:
         "test_set": recording.test_set,
         "training_trials": len(parts.train),
         "simulated": recording.simulated,
+        "simulation": dict(recording.simulation),
     }
 
 
 def store_data(run: Run, config: DataConfig, parts: Split, scaler: Scaler) -> None:
-    "Write the split and the scaler, and the trials themselves if they came from no file."
+    "Write the split, the scaler and the masks."
     write_split(run.path / "split.tsv", parts, cache_folder(config.cache_dir))
     scaler.save(run.path / "scaler.safetensors")
     for subject, grid in parts.train.recording.grids.items():
@@ -63,11 +66,6 @@ def store_data(run: Run, config: DataConfig, parts: Split, scaler: Scaler) -> No
     if config.split_file or not _follows(config, parts):
         settings = {key: value for key, value in settings.items() if key not in SPLITTING}
         settings["split_file"] = str(run.path / "split.tsv")
-    if not parts.train.recording.source and not config.data_path:
-        settings["data_path"] = str(run.path / "data")
-        if not (run.path / "data").exists():
-            write_study(parts.train, run.path / "data")
-            note("The trials came from no file, so the run keeps a copy of their betas and pictures, in data/.")
     write_text(run.path / "config.toml", config.of(settings).to_toml())
 
 

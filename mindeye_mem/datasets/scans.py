@@ -55,7 +55,7 @@ def _header_tr(path: Path) -> float:
     header = open_image(path).header
     return float(header.get_zooms()[3]) * {"sec": 1, "msec": 1e-3}.get(header.get_xyzt_units()[1], 0)
 
-# %% ../../nbs/datasets/18_scans.ipynb #99152799
+# %% ../../nbs/datasets/18_scans.ipynb #d4b762af
 def _times(path: Path, about: dict[str, Any], config: BetasConfig) -> Array:
     tr, in_header = config.tr or about.get("RepetitionTime"), _header_tr(path)
     if tr is None:
@@ -64,7 +64,10 @@ def _times(path: Path, about: dict[str, Any], config: BetasConfig) -> Array:
     if not isinstance(tr, int | float) or not 0 < tr <= 30:
         raise InputError(f"The RepetitionTime (TR) of {path.name} is {tr!r}. Expected seconds; or give --tr.")
     if not config.tr and in_header not in (0, 1) and abs(in_header - tr) > 0.01:
-        warn(f"{path.name} has a TR of {in_header:g} s in its header, but {tr:g} s in its sidecar, which is used.")
+        raise InputError(
+            f"{path.name} has a TR of {in_header:g} s in its header, but {tr:g} s in its sidecar. "
+            "Give the right one with --tr."
+        )
     return np.asarray(about.get("StartTime", 0) + tr * np.arange(_volumes(path)), float)
 
 # %% ../../nbs/datasets/18_scans.ipynb #169474c1

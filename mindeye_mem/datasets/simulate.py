@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['scene', 'simulate']
 
-# %% ../../nbs/datasets/12_simulate.ipynb #25bcf4f6
+# %% ../../nbs/datasets/12_simulate.ipynb #19c155ac
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..data.stimuli import ArrayStimuli, Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, combine, make_trials
 from ..errors import progress
 from ..files import Array
+from ..presets import anchored
 from ..settings import SCENARIOS, SimulationConfig
 
 # %% ../../nbs/datasets/12_simulate.ipynb #6dd2a3c4
@@ -72,7 +74,7 @@ def _respond(
         betas[t] = signals[image] + carried * signals[images[t - 1]] + drift + config.noise * noise
     return betas
 
-# %% ../../nbs/datasets/12_simulate.ipynb #0ee93f51
+# %% ../../nbs/datasets/12_simulate.ipynb #a9b6279c
 def simulate(scenario: str = "demo", **options: Any) -> Trials:
     "A simulated study. `options` are those of `mindeye_mem simulate`, and override the scenario's."
     config = SimulationConfig.of({"scenario": scenario})
@@ -101,4 +103,5 @@ def simulate(scenario: str = "demo", **options: Any) -> Trials:
         )
         labels = {"image": images, "split": np.where(held_out[images], "test", "train")}
         subjects.append(make_trials(betas, columns | labels, stimuli, subject, simulated=True))
-    return combine(subjects)
+    study = combine(subjects)
+    return replace(study, recording=replace(study.recording, simulation=anchored(config).model_dump()))

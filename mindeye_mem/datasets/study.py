@@ -45,7 +45,7 @@ from ..errors import InputError, listed, warn
 from ..files import Array, cache_folder, matching, natural, read_json, read_text
 from ..settings import DataConfig, Subject
 
-# %% ../../nbs/datasets/10_study.ipynb #98851962
+# %% ../../nbs/datasets/10_study.ipynb #06f4b722
 _BRAINS = (".nii", ".nii.gz", ".dscalar.nii", ".dtseries.nii", ".func.gii")
 _USUAL = {
     "betas": [stem + end for stem in ("betas", "typed_fithrf_glmdenoise_rr") for end in ARRAY_SUFFIXES + _BRAINS],
@@ -66,6 +66,8 @@ def _named(role: str, name: str, folders: Sequence[Path]) -> list[Path]:
 
 
 def _locate(role: str, config: DataConfig, *folders: Path) -> list[Path]:
+    if role == "betas_order" and config.betas_order == "none":
+        return []
     if isinstance(named := getattr(config, role), list):
         check_listed(paths := [path for name in named for path in _named(role, name, folders)])
         return paths
@@ -168,9 +170,11 @@ def _picture_arrays(source: Any, config: DataConfig, events: Any) -> list[Array]
     counts = {events["stim_index"].max() + 1} if events is not None and "stim_index" in events else counts
     return [as_pictures(np.asarray(a), counts, str(getattr(source, "suffix", "")).lower() == ".mat") for a in arrays]
 
-# %% ../../nbs/datasets/10_study.ipynb #4602e26c
+# %% ../../nbs/datasets/10_study.ipynb #890bd790
 def _in_event_order(betas: Betas, events: pd.DataFrame, parts: _Parts, config: DataConfig) -> Betas:
     "The betas in time order, if they come with the names of their pictures."
+    if config.betas_order == "none":
+        return betas
     homes = {parts.folder, *(name.parent for name, _ in betas.pieces if name.is_file())} if config.data_path else ()
     near = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
     lists = parts.paths.get("betas_order") or in_time_order([f for f in near if f.match("*run-*label.txt")], config)
@@ -188,7 +192,7 @@ def _in_event_order(betas: Betas, events: pd.DataFrame, parts: _Parts, config: D
     rows = beta_rows(events, names, source, binding)
     return betas if (np.diff(rows) > 0).all() else replace(betas, values=betas.values[rows])
 
-# %% ../../nbs/datasets/10_study.ipynb #d305c28c
+# %% ../../nbs/datasets/10_study.ipynb #4f5c12f7
 def _by_name_order(count: int, folder: Path) -> pd.DataFrame:
     if len(paths := picture_folder(folder).paths) != count:
         raise InputError(f"{folder} has {len(paths)} pictures for {count} trials. Say which is which, with --events.")
@@ -204,14 +208,14 @@ def _pictures(
         if len({array.shape[1:] for array in arrays}) > 1:
             raise InputError(f"The pictures in {config.stimuli_key} differ in size. Save them at one size.")
         array = np.concatenate(arrays) if arrays[1:] else arrays[0]
-        return from_array(events, array, any(pair.startswith("stim_number") for pair in config.columns))
+        return from_array(events, array, config.columns)
     if "stim_file" in events:
         return from_files(np.where(blank_rows(events), "", events["stim_file"]).tolist(), folder, required)
     if required:
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/datasets/10_study.ipynb #7d881a7a
+# %% ../../nbs/datasets/10_study.ipynb #5b3b0dae
 def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> tuple[pd.DataFrame, Betas, list[Array]]:
     files = beta_files(parts.paths["betas"]) if "betas" in parts.paths else []
     own = [file for file in files if entities(file).get("sub") == str(parts.subject)]
@@ -228,8 +232,9 @@ def _paired(parts: _Parts, config: DataConfig, folder: PictureFolder | None) -> 
         events = _cleaned(betas.labels, parts.subject, config, folder)
     _check_used(config, parts, files, betas, events is not None)
     if events is None and files and "bold" in files[0].name.lower() and is_image(files[0]):
-        warn(
-            f"{files[0].name} looks like a BOLD time series. Each volume is read as one trial; see `mindeye_mem betas`."
+        raise InputError(
+            f"{files[0].name} looks like a BOLD time series. Turn it into betas with `mindeye_mem betas`. "
+            "If each volume is a trial, give --events with a row for each."
         )
     if events is None:
         by_name = folder and config.stimuli

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['check_new', 'new_folder', 'write_study', 'write_nsd', 'write_map']
 
-# %% ../../nbs/datasets/13_write.ipynb #722c6af2
+# %% ../../nbs/datasets/13_write.ipynb #8a3bc6a0
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -27,11 +28,15 @@ from ..files import Array, PathLike, atomic, user_path, write_array
 from ..runs import occupied
 from ..settings import Subject, subject_text
 
-# %% ../../nbs/datasets/13_write.ipynb #422d6ba2
+# %% ../../nbs/datasets/13_write.ipynb #ec2ba321
 def check_new(path: Path) -> None:
-    "Refuse a path that holds anything."
-    if occupied(user_path(path)):
+    "Refuse a path that holds anything, or at which no folder can be made."
+    path = user_path(path)
+    if occupied(path):
         raise InputError(f"{path} exists, and is never overwritten. Choose a new folder.")
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a folder that you may write to. Choose another place.")
 
 
 @contextmanager

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Decoder', 'Encoding', 'Ridge']
 
-# %% ../../nbs/decoding/17_api.ipynb #cdeed26c
+# %% ../../nbs/decoding/17_api.ipynb #d0e05d51
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from ..datasets.write import write_map
 from . import evaluate as evaluation
 from .caveats import scorable
 from .fit import fit_decoder
-from .identify import identify
+from .identify import ABSENT, identify
 from .live import Live, Prediction
 from .report import example_rows, report, right_places
 from .run import DecoderRun
@@ -30,11 +30,12 @@ from ..estimator import TrialsEstimator
 from ..eval.images import QUICK_METRICS
 from ..eval.plots import plot_pictures
 from ..eval.retrieval import POOL
+from ..eval.statistics import Sampling
 from ..files import Array, PathLike, user_path
 from ..runs import Run
 from ..settings import DecodeConfig, Subject, subject_label
 
-# %% ../../nbs/decoding/17_api.ipynb #9bf93327
+# %% ../../nbs/decoding/17_api.ipynb #af24daf1
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -57,13 +58,18 @@ class Decoder(TrialsEstimator):
         pictures = self._fitted.pictures(latents)
         return Prediction(subject, trial, tokens.numpy(), pictures.numpy(), trials.recording.simulated)
 
-    def identify(self, trials: Trials, gallery: PathLike | Trials | None = None, top: int = 5) -> pd.DataFrame:
+    def identify(
+        self, trials: Trials, gallery: PathLike | Trials | None = None, top: int = 5, absent: float | None = None
+    ) -> pd.DataFrame:
         """Each trial's `top` pictures, with their probabilities. It needs no labels if a `gallery` is given.
 
         The gallery is a folder, or other trials' pictures; by default the pictures that `trials` show. The columns are
         subject, trial, rank (from 1), picture, score and probability.
+
+        `absent` is the chance beforehand that the gallery lacks a trial's picture. For a given gallery it is 0.5 by
+        default, and the column none_of_these holds that chance afterwards.
         """
-        return identify(self._fitted, trials, gallery, top)
+        return identify(self._fitted, trials, gallery, top, absent)
 
     def evaluate(
         self,
@@ -90,7 +96,9 @@ class Decoder(TrialsEstimator):
 
     def split(self, trials: Trials | None = None) -> Split:
         "The split that this decoder was fitted with, on `trials` or else on its own data, read again."
-        return self._fitted.split(self._fitted.read() if trials is None else trials)
+        if trials is None:
+            trials = self._trials or self._fitted.read()
+        return self._fitted.split(trials)
 
     def _subject(self, subject: Subject | None) -> Subject:
         known = self._fitted.scaler.subjects
@@ -101,13 +109,19 @@ class Decoder(TrialsEstimator):
         return known[0] if subject is None else subject
 
     def live(
-        self, subject: Subject | None = None, gallery: PathLike | Trials | None = None, top: int = 5, mask: Any = None
+        self,
+        subject: Subject | None = None,
+        gallery: PathLike | Trials | None = None,
+        top: int = 5,
+        mask: Any = None,
+        absent: float = ABSENT,
     ) -> Live:
         """A function that decodes one trial at a time, and remembers the earlier ones. A `gallery` is ranked for each.
 
         Volumes are masked as the training trials were. If those were masked already, give that `mask` here.
+        `absent` is as in `identify`.
         """
-        return Live(self._fitted, self._subject(subject), gallery, top, mask)
+        return Live(self._fitted, self._subject(subject), gallery, top, mask, absent)
 
     @property
     def choices(self) -> pd.DataFrame:
@@ -127,7 +141,7 @@ class Decoder(TrialsEstimator):
     def lag_effects(self, trials: Trials) -> pd.DataFrame:
         "The change in top-1 when each lag is masked at test."
         trials = scorable(self._fitted, trials)
-        return evaluation.lag_table(evaluation.top1_hits(self._fitted, trials, lags=True)[None], trials.images)
+        return evaluation.lag_table(evaluation.top1_hits(self._fitted, trials, lags=True)[None], Sampling.of(trials))
 
     def lag_weights(self, subject: Subject | None = None) -> pd.Series:
         "What a `filter` memory subtracts of each earlier trial, if all are visible (`Encoding`: in its main signal)."

@@ -23,7 +23,7 @@ from ..datasets.images import map_suffix
 from ..datasets.write import write_map
 from .encoding import Encoded, fit_encoding
 from .task import Targets
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..files import Array, atomic
 from ..models.closed import ClosedForm, cleaned, from_tensors
 from ..runs import Run
@@ -32,7 +32,7 @@ from ..targets.cache import cached
 from ..targets.features import BandEncoder, feature_rows, load_features
 from ..train.checkpoint import read_weights
 
-# %% ../../nbs/decoding/05_closed.ipynb #b047c6af
+# %% ../../nbs/decoding/05_closed.ipynb #20d28e9f
 _RESNET = "resnet18.a1_in1k"
 
 
@@ -42,10 +42,7 @@ def band_encoder(config: TargetConfig) -> tuple[str, BandEncoder]:
     try:
         return name, load_features(name)
     except InputError as error:
-        if config.feature_net:
-            raise
-        warn(f"The encoding model goes without middle features, and may find fewer pictures. {error}")
-        return "none", load_features("none")
+        raise InputError(f"{error} For a weaker model that needs no download, give --feature_net none.") from error
 
 # %% ../../nbs/decoding/05_closed.ipynb #c81ae05d
 class FitInputs(NamedTuple):

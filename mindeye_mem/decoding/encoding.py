@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoded', 'fit_encoding']
 
-# %% ../../nbs/decoding/04_encoding.ipynb #6d29ddc1
+# %% ../../nbs/decoding/04_encoding.ipynb #82b0646c
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +22,7 @@ from ..data.windows import Scaler, scaled_rows
 from .held_out import Cleaning, Fold, choose_cleaning, folds, wants_new_pictures
 from ..devices import cpu_has_bf16
 from ..files import Array
+from ..models.confidence import Confidence, Rehearsed, fit_confidence
 from mindeye_mem.models.encoding import (
     EncodingModel,
     Noise,
@@ -33,6 +34,7 @@ from mindeye_mem.models.encoding import (
     no_trials,
     readout_map,
     regressors,
+    signal_energies,
     signal_map,
 )
 from ..models.fields import Fields, fit_fields, principal
@@ -78,7 +80,7 @@ class _Round(NamedTuple):
             length = (other * lengths + patterns.square() @ (shared - other)).expand_as(product)
             yield Contest(torch.stack([product - length / 2, length], 2), own)
 
-# %% ../../nbs/decoding/04_encoding.ipynb #863d81a1
+# %% ../../nbs/decoding/04_encoding.ipynb #194bea44
 class _Rehearsal:
     def __init__(self, rounds: list[_Round]) -> None:
         self.rounds = rounds
@@ -100,6 +102,14 @@ class _Rehearsal:
         errors = responses - torch.cat([one.fit.patterns[one.own] for one in self.rounds])
         return (1 - errors.square().sum(0) / responses.square().sum(0)).nan_to_num(0, 0, 0)
 
+    def confidence(self) -> Confidence | None:
+        rehearsed = []
+        for one, (read, patterns, variances) in zip(self.rounds, self.spaces):
+            signals = one.responses @ read
+            terms, true = one.contest(signals, patterns[one.candidates], variances)
+            rehearsed.append(Rehearsed(terms @ self.weights, true, signal_energies(signals, variances)))
+        return fit_confidence(rehearsed)
+
     def picture_error(self, targets: Tensor, noise: float) -> float:
         total = 0.0
         for one, (read, patterns, _) in zip(self.rounds, self.spaces):
@@ -108,13 +118,14 @@ class _Rehearsal:
             total += (readout(one.responses @ read) - targets[one.own]).square().sum().item()
         return total
 
-# %% ../../nbs/decoding/04_encoding.ipynb #43d52d77
+# %% ../../nbs/decoding/04_encoding.ipynb #353f7426
 @dataclass(frozen=True)
 class Encoded:
     "One subject's fitted model, with its cleaning and the choices that were made."
 
     model: EncodingModel
     cleaning: Cleaning
+    confidence: Confidence | None
     choices: dict[str, object]
     images: Array
     shares: Tensor
@@ -153,12 +164,14 @@ def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
             whole[rows] = part
     return components
 
-# %% ../../nbs/decoding/04_encoding.ipynb #df23d279
+# %% ../../nbs/decoding/04_encoding.ipynb #0153d4a4
 class _Subject:
     def __init__(self, train: Trials, scaler: Scaler, features: Tensor, layout: Sequence[tuple[int, int]]) -> None:
         own, self.images = pd.factorize(train.images)
         self.new_pictures = wants_new_pictures(train)
-        self.folds, self.stretches = folds(train, self.new_pictures), _stretches_in_hand(len(own))
+        row_of_image = pd.Index(self.images).get_indexer
+        self.folds = folds(train, self.new_pictures, lambda some: features[row_of_image(some.images)].float().numpy())
+        self.stretches = _stretches_in_hand(len(own))
         self.in_hand = np.any([self.stretches, *(fold.held for fold in self.folds)], 0)
         self.wanted = np.unique(np.concatenate([own[self.in_hand], *(fold.candidates for fold in self.folds)]))
         order = np.append(self.wanted, np.setdiff1d(own, self.wanted))
@@ -236,7 +249,7 @@ def _cleaned(subject: _Subject, train: Trials, scaler: Scaler, config: WindowCon
     del explained
     return cleaning, subject.rehearse(cleaning)
 
-# %% ../../nbs/decoding/04_encoding.ipynb #7772fab9
+# %% ../../nbs/decoding/04_encoding.ipynb #6ede18bb
 @torch.no_grad()
 def fit_encoding(
     train: Trials,
@@ -251,6 +264,7 @@ def fit_encoding(
     cleaning, rehearsal = _cleaned(subject, train, scaler, config)
     noise = min((0.5, 1, 2, 4, 8), key=partial(rehearsal.picture_error, pictures[subject.wanted]))
     shrinkage, weights, r2 = rehearsal.shrinkage, rehearsal.weights, rehearsal.r2()
+    confidence = rehearsal.confidence()
     del rehearsal
     voxels = subject.voxels(cleaning)
     read, _, variances = subject.fit(voxels).coordinates(shrinkage)
@@ -259,4 +273,5 @@ def fit_encoding(
     patterns = torch.cat([part.float() @ predict for part in features.split(1000)])
     model = EncodingModel(voxels.mean, read, predict, -shares @ patterns, variances, weights, r2)
     choices: dict[str, object] = {"held_out_by": "picture" if subject.new_pictures else "run", "shrinkage": shrinkage}
-    return Encoded(model, cleaning, choices, subject.images, shares, readout_map(patterns + model.bias, shares, noise))
+    mixing = readout_map(patterns + model.bias, shares, noise)
+    return Encoded(model, cleaning, confidence, choices, subject.images, shares, mixing)

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['by_subject', 'mean_picture', 'window_subsets', 'evaluate', 'gallery_scores', 'retrieved_images', 'top1_hits',
-           'cosine_hits', 'lag_table', 'nearest_images', 'sensitivity']
+           'cosine_hits', 'lag_table', 'sensitivity']
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #70ce13a6
+# %% ../../nbs/decoding/14_evaluate.ipynb #e915b89c
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,18 +17,20 @@ import torch
 from torch import Tensor
 
 from ..data.arrays import blocks
-from ..data.history import repeated
+from ..data.history import repeated, run_numbers
+from ..data.neighbours import thumbnails
 from ..data.trials import Trials
 from .caveats import scorable
 from .identify import Gallery, open_gallery
 from .run import DecoderRun
 from ..devices import quick_products
-from ..errors import InputError, progress
+from ..errors import InputError, progress, reading
+from ..eval.chance import chance_hits, clock_scores, is_balanced, possible_hits, share_an_order
 from ..eval.images import TWO_WAY
 from ..eval.retrieval import POOL, outranking, retrieval, similarities, top_k
 from ..eval.scores import Results, chosen_metrics, column_subsets, picture_figures, score_row
 from ..eval.sections import labels, true_pictures
-from ..eval.statistics import estimate
+from ..eval.statistics import Sampling, estimate
 from ..files import Array
 from ..models.losses import unit
 
@@ -37,11 +40,12 @@ def by_subject(fitted: DecoderRun, trials: Trials) -> list[Trials]:
     trials = scorable(fitted, trials)
     return [trials[trials.table["subject"] == subject] for subject in trials.subjects]
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #ac835076
+# %% ../../nbs/decoding/14_evaluate.ipynb #59008412
 def mean_picture(fitted: DecoderRun) -> Tensor | None:
     "The mean of up to 500 training pictures. An imported run has none."
     path = fitted.run.path / "mean_picture.npy"
-    return torch.from_numpy(np.load(path)) if path.exists() else None
+    with reading(path):
+        return torch.from_numpy(np.load(path)) if path.exists() else None
 
 # %% ../../nbs/decoding/14_evaluate.ipynb #c6d97aa1
 def window_subsets(again: Array) -> dict[str, Array]:
@@ -49,7 +53,7 @@ def window_subsets(again: Array) -> dict[str, Array]:
     masks = {"also": again, "not": ~again} if 0 < again.mean() < 1 else {}
     return {f"trials whose image is {word} in their window": mask for word, mask in masks.items()}
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #3c2f4160
+# %% ../../nbs/decoding/14_evaluate.ipynb #cb1a38f0
 def averaged(outputs: Tensor, own: Array) -> Tensor:
     "The mean of the rows of `outputs` that have each number in `own`."
     totals = outputs.new_zeros(own.max() + 1, *outputs.shape[1:]).index_add_(0, torch.from_numpy(own), outputs)
@@ -84,54 +88,101 @@ def _streamed(gallery: Gallery, trials: Trials, own: Array) -> tuple[Tensor, Ten
     totals = averaged(cosines * lengths[:, None], own) * torch.from_numpy(np.bincount(own))[:, None]
     return scores, cosines, latents, totals / summed[:, None].clamp(min=1e-12)
 
+# %% ../../nbs/decoding/14_evaluate.ipynb #460cf658
+SHARED_ORDER = "the runs show their pictures in much the same order, so chance is what the time in the run gives"
 
-def _retrievals(
-    fitted: DecoderRun, trials: Trials, pool: int
-) -> tuple[dict[str, dict[str, Array]], dict[str, Array], Tensor]:
-    "Each set's hits by metric, what the single trials retrieved, and their latents."
-    gallery, own = open_gallery(fitted, trials), np.unique(trials.images, return_inverse=True)[1]
-    scores, cosines, latents, pooled = _streamed(gallery, trials, own)
-    sets = {"single trials": (scores, cosines, own)}
-    if len(gallery.images) < len(own):
-        sets["averaged repeats"] = (averaged(scores, own), pooled, np.arange(own.max() + 1))
-    hits = {}
-    for name, (values, plain, at) in sets.items():
-        hits[name] = retrieval(_comparable(fitted, values, plain.numpy()), at, pool)
-        by_cosine = retrieval(plain.numpy(), at, pool)
-        hits[name] |= {f"cosine_{metric}": found for metric, found in by_cosine.items() if metric.endswith("top1")}
-    found = {"rank": outranking(scores.numpy(), own) + 1, "retrieved": gallery.names[scores.numpy().argmax(1)]}
-    return hits, found, latents
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #786c0a0a
+class _Retrieval(NamedTuple):
+    sampling: Sampling
+    hits: dict[str, Array]  # by metric, a value for each trial
+    chance: dict[str, Array]
+
+
+def _clock(fitted: DecoderRun, trials: Trials, pool: int) -> Array | None:
+    "The (trials, pictures) scores by the time in the run alone, if that gives anything away."
+    timeline = trials.recording.timeline
+    trained = (fitted.past_split(trials) == "train") & (timeline["subject"] == trials.subjects[0])
+    train = Trials(trials.recording, np.flatnonzero(trained)).labelled or trials
+    if not share_an_order(replace(trials, rows=np.union1d(train.rows, trials.rows)), thumbnails):
+        return None
+    images, own = np.unique(trials.images, return_inverse=True)
+    scores = clock_scores(train, trials, images, thumbnails)
+    return scores if top_k(outranking(scores, own), len(images), pool).mean() > 1.1 / pool else None
+
+
+def _retrieval(scores: Array, cosines: Array, clock: Array | None, sampling: Sampling, pool: int) -> _Retrieval:
+    own = sampling.images
+    by_clock = {} if clock is None else retrieval(clock, own, pool)
+    found = _Retrieval(sampling, {}, {})
+    for prefix, values in {"": scores, "cosine_": cosines}.items():
+        for metric, hits in retrieval(values, own, pool).items():
+            k = int(metric[-1])
+            if prefix and k > 1:
+                continue
+            chance = np.full(len(own), min(1, k / pool))
+            if metric.startswith("brain") and not is_balanced(own):
+                chance = chance_hits(possible_hits(values, pool, k), own)
+            if by_clock and by_clock[metric].mean() > chance.mean():
+                chance = by_clock[metric]
+            found.hits[prefix + metric] = hits
+            found.chance[prefix + metric] = chance
+    return found
+
+# %% ../../nbs/decoding/14_evaluate.ipynb #ed8815e7
+def _retrieval_row(scored: str, metric: str, found: _Retrieval, pool: int, chosen: Array) -> dict[str, Any]:
+    chance = found.chance[metric][chosen]
+    level = chance.mean() if np.ptp(chance) else chance[0]
+    return score_row(scored, metric, found.hits[metric][chosen], found.sampling.part(chosen), float(level), pool)
+
+
 def _subject(
     fitted: DecoderRun, trials: Trials, metrics: Sequence[str], pool: int, split_by: Sequence[str] | str
 ) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     subsets = column_subsets(trials.table, split_by)
-    images, own = np.unique(trials.images, return_inverse=True)
-    hits, retrieved, latents = _retrievals(fitted, trials, pool := min(pool, len(images)))
-    sets = {"single trials": (latents, own), "averaged repeats": (averaged(latents, own), np.arange(len(images)))}
-    pictures = {name: (fitted.pictures(sets[name][0]), sets[name][1]) for name in hits}
-    rows = [
-        score_row(name, metric, values, sets[name][1], min(1, int(metric[-1]) / pool), pool)
-        for name in hits
-        for metric, values in hits[name].items()
-    ]
-    more, scores = picture_figures(
-        true_pictures(trials, images), pictures, metrics, fitted.device, mean_picture(fitted)
-    )
+    gallery = open_gallery(fitted, trials)
+    own = gallery.images.searchsorted(trials.images)
+    pool = min(pool, len(gallery.images))
+    scores, cosines, latents, pooled_cosines = _streamed(gallery, trials, own)
+    clock = _clock(fitted, trials, pool)
+
+    sampling = Sampling(own, run_numbers(trials))
+    single = _retrieval(_comparable(fitted, scores, cosines.numpy()), cosines.numpy(), clock, sampling, pool)
+    retrievals = {"single trials": single}
+    pictures = {"single trials": (fitted.pictures(latents), sampling)}
+    if len(gallery.images) < len(own):
+        each_once = Sampling(np.arange(len(gallery.images)))
+        mean_scores = _comparable(fitted, averaged(scores, own), pooled_cosines.numpy())
+        mean_clock = None if clock is None else averaged(torch.from_numpy(clock), own).numpy()
+        retrievals["averaged repeats"] = _retrieval(mean_scores, pooled_cosines.numpy(), mean_clock, each_once, pool)
+        pictures["averaged repeats"] = (fitted.pictures(averaged(latents, own)), each_once)
+
+    rows = []
+    for name, found in retrievals.items():
+        every = np.ones(len(found.sampling.images), bool)
+        rows += [_retrieval_row(name, metric, found, pool, every) for metric in found.hits]
+    if clock is not None:
+        rows = [row | {"note": SHARED_ORDER} for row in rows]
+    true = true_pictures(trials, gallery.images)
+    picture_rows, picture_scores = picture_figures(true, pictures, metrics, fitted.device, mean_picture(fitted))
+    rows += picture_rows
     again = repeated(trials, fitted.config.num_past, fitted.config.history_scope)
-    top1 = hits["single trials"]["brain_to_image_top1"]
-    for name, chosen in window_subsets(again).items():
-        more.append(score_row(name, "brain_to_image_top1", top1[chosen], own[chosen], 1 / pool, pool))
-    for name, chosen in subsets.items():
-        more.append(score_row(name, "brain_to_image_top1", top1[chosen], own[chosen], 1 / pool, pool))
-        for metric, values in scores["single trials"].items():
+    for name, chosen in (window_subsets(again) | subsets).items():
+        rows.append(_retrieval_row(name, "brain_to_image_top1", single, pool, chosen))
+        for metric, values in picture_scores["single trials"].items() if name in subsets else ():
             two_way = (0.5, 2) if metric in TWO_WAY else (np.nan, None)
-            more.append(score_row(name, metric, values[chosen], own[chosen], *two_way))
-    table = trials.table[["subject", "trial", "session", "run"]].assign(**labels(trials))
-    table = table.assign(image=[trials.stimuli.name(i) for i in trials.images], image_in_window=again, pool=pool)
-    rows = sorted(rows + more, key=lambda row: row["metric"].startswith("cosine"))
-    return rows, table.assign(**hits["single trials"], **scores["single trials"], **retrieved)
+            rows.append(score_row(name, metric, values[chosen], sampling.part(chosen), *two_way))
+
+    table = trials.table[["subject", "trial", "session", "run"]].assign(
+        **labels(trials),
+        image=gallery.names[own],
+        image_in_window=again,
+        pool=pool,
+        **single.hits,
+        **picture_scores["single trials"],
+        rank=outranking(scores.numpy(), own) + 1,
+        retrieved=gallery.names[scores.numpy().argmax(1)],
+    )
+    return sorted(rows, key=lambda row: row["metric"].startswith("cosine")), table
 
 # %% ../../nbs/decoding/14_evaluate.ipynb #0faeeb1c
 @quick_products()
@@ -154,7 +205,7 @@ def evaluate(
             fitted.map_weights()
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #8adb8df9
+# %% ../../nbs/decoding/14_evaluate.ipynb #be770f2d
 def gallery_scores(gallery: Gallery, trials: Trials, keeps: Sequence[Array | bool] = (True,)) -> Array:
     "The (masks, trials, candidates) scores, with the slots that each of `keeps` leaves."
     fitted, windows = gallery.fitted, gallery.fitted.windows(trials)
@@ -200,15 +251,10 @@ def cosine_hits(fitted: DecoderRun, trials: Trials, pool: int = POOL) -> Array:
     return top_k(outranking(cosines, own), len(images), pool)
 
 
-def lag_table(hits: Array, images: Array) -> pd.DataFrame:
+def lag_table(hits: Array, sampling: Sampling) -> pd.DataFrame:
     "The change in top-1 for each masked lag, from (seeds, 1 + lags, trials) hits."
-    rows = [{"lag": lag, **estimate(hits[:, lag] - hits[:, 0], images)._asdict()} for lag in range(1, hits.shape[1])]
+    rows = [{"lag": lag, **estimate(hits[:, lag] - hits[:, 0], sampling)._asdict()} for lag in range(1, hits.shape[1])]
     return pd.DataFrame(rows, columns=["lag", "value", "low", "high"])
-
-
-def nearest_images(fitted: DecoderRun, tokens: Tensor, among: Trials, count: int = 5) -> Array:
-    "For each row of predicted `tokens`, the images of `among` with the highest plain cosine, best first."
-    return np.asarray(np.unique(among.images)[(-_cosines(fitted, among, tokens)).argsort(1)[:, :count]])
 
 # %% ../../nbs/decoding/14_evaluate.ipynb #1c19b35c
 def sensitivity(fitted: DecoderRun, trials: Trials) -> Array:

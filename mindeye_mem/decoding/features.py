@@ -67,12 +67,14 @@ def encode_features(train: Trials, config: WindowConfig, features: Tensor) -> Fe
     encoded = fit_encoding(train, scaler, config, shown, [(shown.shape[1], 1)], shown[:, :1])
     return FeatureEncoding(encoded, scaler, features, config)
 
-# %% ../../nbs/decoding/06_features.ipynb #5310a0da
+# %% ../../nbs/decoding/06_features.ipynb #2a461ad9
 def ridge_scores(train: Trials, test: Trials, config: WindowConfig, features: Tensor, candidates: Array) -> Array:
     "The (test trials, candidates) cosines between the features that ridge predicts and the true ones."
+    if len(features) > 2 and (features.std(0) > 0).sum() == 1:
+        raise InputError("Ridge compares targets by their direction, and a single number has none. Use mm.Encoding.")
     features, unused = F.normalize(_standardised(features, train)), load_codec("none", 2)
     table = Table(features[:, None], np.arange(len(features)), torch.device("cpu"))
-    cleaning, choices = ridge_cleaning(train, fit_scaler(train), config, Targets(table, table, unused, unused))
+    cleaning, _, choices = ridge_cleaning(train, fit_scaler(train), config, Targets(table, table, unused, unused))
     y, penalty = features[train.images], torch.tensor([choices["penalty"]])
     (predicted,) = ridge_predictions(cleaning.responses(), y, penalty, _responses(test, cleaning, config))
     return (F.normalize(predicted) @ F.normalize(features[candidates] - y.mean(0)).T).numpy()

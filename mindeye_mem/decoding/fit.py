@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/12_fit.ipynb #043d5f53
+# %% ../../nbs/decoding/12_fit.ipynb #660588d8
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -14,23 +14,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from ..data.arrays import Table, thinned
-from ..data.known import learned_from
-from ..data.splits import Split
+from ..data.known import learned_from, splits_of, write_inherited
+from ..data.splits import Split, views
 from ..data.trials import Trials
 from ..data.windows import Scaler, Windows, fit_scaler, load_scaler
 from ..datasets.record import data_facts, store_data
 from .closed import FitInputs, band_encoder, cleaned_windows, copy_closed_forms
 from .join import join_network
 from .networks import Design
-from .own_data import scale_doubt
+from .new_betas import scale_fault
 from .run import DecoderRun, build_network
 from .task import Targets
 from ..devices import quick_products
-from ..errors import InputError, progress, warn
+from ..errors import InputError, note, progress, warn
 from ..files import cache_folder, fingerprint, write_array, write_json
 from ..models.blocks import Shapes
 from ..models.closed import to_tensors
@@ -49,17 +50,16 @@ from ..train.team import Team, explained_failures, join_team
 from ..train.updater import choose_precision
 from ..train.warm import adapt, freeze, read_any_weights
 
-# %% ../../nbs/decoding/12_fit.ipynb #8166559e
+# %% ../../nbs/decoding/12_fit.ipynb #0c3953c7
 def pretrained_parts(config: DecodeConfig, parts: Split) -> tuple[Scaler, Facts]:
     "The scaler and the sizes of the pretrained network, which must not have seen the test trials."
     run = open_run(config.pretrained, "pretraining")
-    if count := learned_from(run.path, parts.test):
+    count = learned_from(splits_of(run.path), parts.test).sum()
+    if count:
         raise InputError(
             f"{run.path} was pretrained on {count} of these test trials. "
             f"Pretrain again on this split, or train with --split_file {run.path / 'split.tsv'}."
         )
-    if count := learned_from(run.path, parts.valid):
-        warn(f"{run.path} was pretrained on {count} of the validation trials, so validation may flatter it.")
     settings = SiameseConfig.part_of(PretrainConfig.of(run.settings)).model_dump()
     facts: Facts = {"siamese": {"settings": settings, "voxels": run.facts["voxels"]}}
     return load_scaler(run.path / "scaler.safetensors"), facts
@@ -126,7 +126,7 @@ def place(windows: list[Windows], targets: Targets, config: EngineConfig, free_b
     pictures = moved(targets.pictures) if targets.pictures else None
     return Targets(tokens, latents, targets.encoder, targets.codec, pictures)
 
-# %% ../../nbs/decoding/12_fit.ipynb #acf75993
+# %% ../../nbs/decoding/12_fit.ipynb #fda45b14
 def _source_scaler(config: DecodeConfig) -> Scaler:
     path = Path(config.init_from, "scaler.safetensors")
     return load_scaler(path) if config.init_from and path.exists() else Scaler({}, {})
@@ -139,7 +139,7 @@ def _scaler(config: DecodeConfig, train: Trials) -> Scaler:
         mean, gain = theirs.means[subject], theirs.gains[subject]
         betas = thinned(train[train.table["subject"] == subject], 200).betas[:, : len(scaler.gains[subject])]
         as_they_are = not mean.any() and (gain == 1).all() and len(gain) == betas.shape[1]
-        if as_they_are and np.isfinite(betas).all() and not scale_doubt(betas):
+        if as_they_are and np.isfinite(betas).all() and not scale_fault(betas, theirs, subject):
             scaler.means[subject], scaler.gains[subject] = mean, gain
     return scaler
 
@@ -242,23 +242,46 @@ def _train_network(
     task.axes = axes
     train(task, config, run)
 
-# %% ../../nbs/decoding/12_fit.ipynb #c037c26b
+# %% ../../nbs/decoding/12_fit.ipynb #ca9a2f4c
+def _learning_parts(parts: Split, design: Design, inherited: list[pd.DataFrame]) -> Split:
+    train, valid, test = parts
+    if not design.trained:
+        return views(train, np.union1d(train.rows, valid.rows), valid.rows[:0], test.rows)
+    stale = learned_from(inherited, valid, ["train"])
+    if stale.any():
+        note(f"{stale.sum()} of the validation trials are not used: the run that this one starts from trained on them.")
+    count = learned_from(inherited, test).sum()
+    if count:
+        warn(f"{count} of the {len(test)} test trials cannot be scored: an earlier run has learned from them.")
+    return Split(train, valid[~stale], test)
+
+
+def _as_begun(config: DecodeConfig, parts: Split) -> Split:
+    "`parts`, with their pictures as a run that is now resumed has seen them."
+    run = Run(Path(config.output_dir, config.model_name))
+    resumed = config.resume_from_ckpt and run.resumable and (run.path / "run.json").exists()
+    return parts.framed(run.crops) if resumed else parts
+
+# %% ../../nbs/decoding/12_fit.ipynb #773be78e
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
-    team, labelled = join_team(), [view.labelled for view in parts]
-    encoder, codec = frozen_networks(config, parts.train)
+    team = join_team()
+    parts = _as_begun(config, parts)
     design: Design = NETWORKS[config.design](config)
+    inherited = splits_of(config.init_from, config.pretrained) if design.trained else []
+    learning = _learning_parts(parts, design, inherited)
+    labelled = [view.labelled for view in learning]
+    encoder, codec = frozen_networks(config, learning.train)
     bands = band_encoder(config) if design.encodes else None
-    scaler, facts = pretrained_parts(config, parts) if config.pretrained else (_scaler(config, parts.train), Facts())
-    images = np.unique(np.concatenate([view.images for view in labelled[:2]]))
+    scaler, facts = pretrained_parts(config, parts) if config.pretrained else (_scaler(config, learning.train), Facts())
+    images = np.union1d(parts.train.labelled.images, parts.valid.labelled.images)
     cache = cache_folder(config.cache_dir)
     facts |= data_facts(parts) | {"image_encoder": encoder.key, "vae": codec.key, "image_size": codec.size}
     shapes = Shapes(scaler.subjects, scaler.width, encoder.shape, codec.shape)
     facts |= {"shapes": asdict(shapes)}
     facts |= design.facts(shapes)
     facts["stimuli"] = fingerprint(parts.train.stimuli.digests(images, cache))
-    if count := learned_from(config.init_from, parts.test):
-        warn(f"{config.init_from} was trained on {count} of these test trials, so their scores will be too good.")
+    facts["crop"] = parts.train.stimuli.crop
     with explained_failures():
         trained = replace(shapes, tokens=(1, COMPONENTS)) if design.narrows(shapes) else shapes
         empty = _empty_network(config, planned := facts | {"shapes": asdict(trained)}, team)
@@ -271,6 +294,7 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
         targets = fill_cache(config, parts, encoder, codec, team.device)
     with start(config, team, "decoder", folder_name(config.preset, config.memory), facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
+        team.lead(lambda: write_inherited(run.path, inherited))
         team.lead(lambda: _store_mean_picture(run, labelled[0], codec.size))
         inputs = FitInputs(run, scaler, targets, cache, bands and bands[1])
         if team.lead(lambda: _begins(run)):

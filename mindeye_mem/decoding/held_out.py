@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['wants_new_pictures', 'Fold', 'folds', 'earns_its_place', 'Cleaning', 'choose_cleaning']
 
-# %% ../../nbs/decoding/02_held_out.ipynb #070d65b4
+# %% ../../nbs/decoding/02_held_out.ipynb #18bd218b
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +18,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.arrays import blocks, thinned
-from ..data.history import stretches
+from ..data.history import run_numbers
+from ..data.neighbours import Describe, reach
 from ..data.trials import Trials
 from ..data.windows import Scaler, Windows
-from ..eval.statistics import estimate
+from ..eval.statistics import Sampling, estimate
 from ..files import Array
 from ..models.lags import LagFilter, fit_lag_filter
 from ..settings import WindowConfig
@@ -34,7 +35,7 @@ def wants_new_pictures(train: Trials) -> bool:
     known = np.isin(test.images, pictures).mean() > 0.5 if len(test) else len(train.labelled) > 4 * len(pictures)
     return len(pictures) >= 10 and not known
 
-# %% ../../nbs/decoding/02_held_out.ipynb #78b2657e
+# %% ../../nbs/decoding/02_held_out.ipynb #0342b48e
 class Fold(NamedTuple):
     "Which trials are held out, and the pictures among which they are to be identified."
 
@@ -42,12 +43,15 @@ class Fold(NamedTuple):
     candidates: Array  # sorted; pictures count from 0, in the order of their first showing
 
 
-def folds(trials: Trials, new_pictures: bool) -> list[Fold]:
+def folds(trials: Trials, new_pictures: bool, describe: Describe) -> list[Fold]:
     "Folds of one subject's labelled trials, by picture or else by run."
     own = pd.factorize(trials.images)[0]
-    groups = own if new_pictures else stretches(trials, "run")[trials.rows]
-    if len(np.unique(groups)) < 2:
+    groups = run_numbers(trials)
+    if not np.ptp(groups):
         groups = np.arange(len(trials)) * 5 // len(trials)
+    if new_pictures:
+        first_shown_in = groups[np.unique(own, return_index=True)[1]][own]
+        groups = first_shown_in if np.ptp(first_shown_in) and reach(trials, describe) else own
     pictures, (names, group) = np.unique(own), np.unique(groups, return_inverse=True)
     count = min(len(names), max(5, len(pictures) // 400))
     number = np.random.default_rng(0).permutation(len(names))[group] % count
@@ -55,13 +59,13 @@ def folds(trials: Trials, new_pictures: bool) -> list[Fold]:
     others = pictures[:0] if new_pictures else thinned(pictures, 100)
     return [Fold(number == k, np.union1d(own[number == k], others)) for k in range(min(needed, count))]
 
-# %% ../../nbs/decoding/02_held_out.ipynb #3d50443c
+# %% ../../nbs/decoding/02_held_out.ipynb #52810e82
 _LEAST_GAIN = 0.02
 
 
 def earns_its_place(losses: Array, simpler: Array, images: Array) -> bool:
     "Whether these losses of held-out trials, which show `images`, are clearly below the `simpler` model's."
-    gain = estimate(simpler - losses, images)
+    gain = estimate(simpler - losses, Sampling(images))
     return gain.low > 0 and gain.value > _LEAST_GAIN
 
 # %% ../../nbs/decoding/02_held_out.ipynb #d6c02a7d

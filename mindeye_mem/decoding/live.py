@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live']
 
-# %% ../../nbs/decoding/16_live.ipynb #67fab59b
+# %% ../../nbs/decoding/16_live.ipynb #9a8cf4d9
 import os
 from collections import deque
 from dataclasses import dataclass, replace
@@ -16,12 +16,12 @@ import pandas as pd
 import torch
 
 from ..data.trials import Trials
-from ..data.windows import Window, within_run
+from ..data.windows import SHORTEST_RUN, RunMoments, Window
 from ..datasets.images import check_grid, is_image, open_image, read_image, read_mask
 from ..datasets.record import stored_grid
-from .identify import check_ranking, open_gallery, ranking
-from .own_data import scale_doubt
-from .run import DecoderRun
+from .identify import ABSENT, check_ranking, energies_of, open_gallery, ranking
+from .new_betas import ENOUGH_TRIALS, dead_voxel_fault, scale_fault
+from .run import Decoded, DecoderRun
 from ..errors import InputError, note, reading, warn
 from ..eval.plots import render_pictures
 from ..eval.report import embedded
@@ -53,7 +53,7 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/16_live.ipynb #b61947a2
+# %% ../../nbs/decoding/16_live.ipynb #145b3840
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
@@ -64,6 +64,7 @@ class Live:
         gallery: PathLike | Trials | None = None,
         top: int = 5,
         mask: Any = None,
+        absent: float = ABSENT,
     ) -> None:
         if fitted.config.control != "none":
             raise InputError(f"This decoder is the control {fitted.config.control!r}, which cannot run live.")
@@ -75,40 +76,71 @@ class Live:
             self._grid = replace(grid, order=self._grid.order if self._grid else "C")
         self._gallery = None
         if gallery is not None:
-            check_ranking(fitted, top)
             self._gallery = open_gallery(fitted, gallery)
+            check_ranking(self._gallery, top, absent)
+        self._absent = absent
         if subject in fitted.standardised:
             note("This decoder standardises each run. Give every trial its `run`; only the trials so far can be used.")
-        self._past: deque[torch.Tensor] = deque(maxlen=fitted.config.slots)
-        self._this_run: list[torch.Tensor] = []
         self._place: tuple[object, object] | None = None
+        self.reset()
 
     def reset(self) -> None:
         "Forget the history."
-        self._past.clear()
-        self._this_run.clear()
+        self._past: deque[torch.Tensor | None] = deque(maxlen=self._fitted.config.slots)  # the latest first
+        self._recent_betas: deque[Array] = deque(maxlen=ENOUGH_TRIALS)
+        self._start_run()
 
-    def _window(self, current: torch.Tensor, session: object, run: object) -> Window:
+    def _start_run(self) -> None:
+        self._past_in_run = 0  # how many of the past trials are of this run, and not yet standardised for good
+        self._moments = RunMoments()
+        self._run_energies: deque[torch.Tensor] = deque(maxlen=200)
+
+    def _move_to(self, session: object, run: object) -> None:
+        if self._place and self._place[0] != session:
+            self.reset()
+        elif self._place and self._place[1] != run:
+            kept = self._standardised_past() if self._fitted.config.history_scope == "session" else []
+            self._past = deque(kept, self._past.maxlen)
+            self._start_run()
+        self._place = (session, run)
+
+    def _standardised_past(self) -> list[torch.Tensor | None]:
+        return [
+            self._moments.standardise(row) if row is not None and lag < self._past_in_run else row
+            for lag, row in enumerate(self._past)
+        ]
+
+    def _window(self, current: torch.Tensor | None) -> Window:
+        "The window of a (1, voxels) trial, which then joins the past. One that cannot be read is None."
         fitted = self._fitted
-        if self._place != (session, run):
-            ends = self._place is None or self._place[0] != session or fitted.config.history_scope == "run"
-            self._past = deque(
-                [] if ends else self._standardised(list(self._past), len(self._this_run)), self._past.maxlen
-            )
-            self._this_run, self._place = [], (session, run)
-        self._this_run += [current] * (self._subject in fitted.standardised)
-        rows = self._standardised([current, *self._past], len(self._this_run))
-        past = torch.cat([*rows[1:], current.new_zeros(fitted.config.slots - len(self._past), current.shape[1])])
-        mask = torch.arange(fitted.config.slots, device=fitted.device) < len(self._past)
-        self._past.appendleft(current)
+        past = torch.zeros(1, fitted.config.slots, fitted.scaler.width, device=fitted.device)
+        mask = torch.zeros(1, fitted.config.slots, dtype=torch.bool, device=fitted.device)
         subject = torch.tensor([fitted.scaler.subjects.index(self._subject)], device=fitted.device)
-        return Window(rows[0], past[None], mask[None], subject)
+        window = Window(past.new_zeros(1, fitted.scaler.width), past, mask, subject)
+        if current is not None:
+            if self._subject in fitted.standardised:
+                self._moments.add(current)
+            window.current[:] = self._moments.standardise(current)
+            for slot, row in enumerate(self._standardised_past()):
+                if row is not None:
+                    past[:, slot] = row
+                    mask[:, slot] = True
+        self._past.appendleft(current)
+        self._past_in_run += 1
+        return window
 
-    def _standardised(self, rows: list[torch.Tensor], count: int) -> list[torch.Tensor]:
-        "`rows`, of which the first `count` belong to this run, and are standardised by it."
-        if not (count and rows):
-            return rows
-        return [*within_run(torch.cat(rows[:count]), torch.cat(self._this_run)).split(1), *rows[count:]]
+    def _fault(self, betas: Array) -> str:
+        scaler = self._fitted.scaler
+        fault = scale_fault(betas, scaler, self._subject)
+        self._recent_betas.append(betas.copy())
+        return fault or dead_voxel_fault(np.concatenate(self._recent_betas), scaler, self._subject)
+
+    def _run_trust(self, decoded: Decoded) -> float:
+        form = self._fitted.forms[self._subject]
+        if not form.confidence or self._moments.count < SHORTEST_RUN:
+            return 1.0
+        self._run_energies.append(energies_of(form, decoded))
+        return form.confidence.run_trust(torch.cat(list(self._run_energies)))
 
     def _voxels(self, betas: Any) -> Array:
         "One trial as (1, voxels), from a vector, a volume or a brain image."
@@ -134,11 +166,16 @@ class Live:
         fitted, subject, trial = self._fitted, self._subject, np.array([self._count])
         betas = self._voxels(betas)
         fitted.scaler.check(subject, betas.shape[1])
-        scaled = fitted.scaler(betas, subject)
-        for doubt in [] if self._count else scale_doubt(scaled):
-            warn(doubt)
-        decoded = fitted.decode(self._window(torch.from_numpy(scaled).to(fitted.device), session, run))
+        scaled = torch.from_numpy(fitted.scaler(betas, subject)).to(fitted.device)
+        self._move_to(session, run)
+        fault = self._fault(betas)
+        if fault:
+            warn(f"Trial {self._count} is not decoded. {fault}")
+        decoded = fitted.decode(self._window(None if fault else scaled))
         self._count += 1
-        ranked = ranking(self._gallery, decoded, subject, trial, self._top) if self._gallery else None
+        ranked = None
+        if self._gallery:
+            trust = 0.0 if fault else self._run_trust(decoded)
+            ranked = ranking(self._gallery, decoded, subject, trial, self._top, self._absent, trust)
         outputs = decoded.tokens.cpu().numpy(), fitted.pictures(decoded.latents).numpy()
         return Prediction(np.array([subject]), trial, *outputs, ranking=ranked)

@@ -35,7 +35,7 @@ from ..settings import DecodeConfig, JobConfig, MemoryConfig, ModelConfig, Optim
 from ..targets.components import WIDE
 from ..targets.encoders import Codec
 
-# %% ../../nbs/decoding/07_networks.ipynb #f03f5c16
+# %% ../../nbs/decoding/07_networks.ipynb #b4d44f45
 class Design(ABC):
     "A kind of network, for one run's settings."
 
@@ -73,7 +73,8 @@ class Design(ABC):
             return ClosedForm(), {"standardised": bool(self.config.standardise_runs), "history": False}
         encoded = encode_subject(train, self.config, inputs, inputs.bands)
         picture = self.read_out(net, encoded, train.subjects[0], inputs)
-        return ClosedForm(encoded.cleaning.lags, encoded.model, picture), encoded.choices | encoded.cleaning.choices
+        form = ClosedForm(encoded.cleaning.lags, encoded.model, picture, confidence=encoded.confidence)
+        return form, encoded.choices | encoded.cleaning.choices
 
     def read_out(self, net: Any, encoded: Encoded, subject: Subject, inputs: FitInputs) -> Any:
         "The linear readout that the network's picture is blended with, if any."
@@ -174,7 +175,7 @@ class LightDesign(MindEyeDesign):
         "1, since its latents are in units of their deviation."
         return 1.0
 
-# %% ../../nbs/decoding/07_networks.ipynb #364d8abc
+# %% ../../nbs/decoding/07_networks.ipynb #aeac1c42
 class _Solved(Design):
     trained = False
 
@@ -206,8 +207,8 @@ class RidgeDesign(_Solved):
 
     def closed_form(self, net: Any, train: Trials, inputs: FitInputs) -> tuple[ClosedForm, dict[str, object]]:
         "See `Design.closed_form`."
-        cleaning, choices = ridge_cleaning(train, inputs.scaler, self.config, inputs.targets)
-        return ClosedForm(cleaning.lags), choices | cleaning.choices
+        cleaning, confidence, choices = ridge_cleaning(train, inputs.scaler, self.config, inputs.targets)
+        return ClosedForm(cleaning.lags, confidence=confidence), choices | cleaning.choices
 
     def feature_scores(self, train: Trials, test: Trials, features: Tensor, candidates: Array) -> Array:
         "See `Design.feature_scores`."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['autocorrelation_plot', 'example_rows', 'right_places', 'picture_sections', 'report']
 
-# %% ../../nbs/decoding/15_report.ipynb #e7c2ca67
+# %% ../../nbs/decoding/15_report.ipynb #f9268e43
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,14 +18,16 @@ from torch import Tensor
 
 from ..data.arrays import thinned
 from ..data.trials import Trials
-from .caveats import overlap_warning, run_caveats, scored_fingerprint
+from .caveats import run_caveats, scorable, scored_fingerprint
 from .evaluate import evaluate, lag_table, retrieved_images, top1_hits
 from .run import DecoderRun
+from ..errors import each_warning_once
 from ..eval.plots import plot_autocorrelation, plot_lags, render, render_pictures
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.retrieval import POOL
 from ..eval.scores import Results
 from ..eval.sections import curves, examples, save_picture, true_pictures
+from ..eval.statistics import Sampling
 from ..files import Array
 
 # %% ../../nbs/decoding/15_report.ipynb #a66b46cc
@@ -82,7 +84,7 @@ def picture_sections(fitted: DecoderRun, trials: Trials, folder: Path) -> list[S
         Section("Top-5 retrievals", among, pictures=[ranked], wide=True),
     ]
 
-# %% ../../nbs/decoding/15_report.ipynb #a1ff4116
+# %% ../../nbs/decoding/15_report.ipynb #307351a0
 def _chosen(subject: str, chosen: Mapping[str, Any]) -> str:
     parts = (
         [f"choices were made on training trials, held out by {chosen['held_out_by']}"]
@@ -106,14 +108,14 @@ def _history(fitted: DecoderRun, trials: Trials, pool: int) -> Section:
         trials = trials[trials.table["subject"] == trials.subjects[0]]
         some = trials[np.isin(trials.images, np.unique(trials.images)[:pool])]
         some = some[~some.table["image"].duplicated()] if len(some) * fitted.scaler.width > 2**22 else some
-        effects = lag_table(top1_hits(fitted, some, pool, lags=True)[None], some.images)
+        effects = lag_table(top1_hits(fitted, some, pool, lags=True)[None], Sampling.of(some))
         pictures.append(render(partial(plot_lags, effects), trials.recording.simulated))
         text += f"Masking one lag at test, in subject {trials.subjects[0]}, shows what this decoder leans on; "
         text += "it is a perturbation, not a retraining. "
     text += "Only the memory study, `mindeye_mem compare`, can say whether history helps."
     return Section("History", text, pictures=pictures)
 
-# %% ../../nbs/decoding/15_report.ipynb #0beef4c4
+# %% ../../nbs/decoding/15_report.ipynb #f26b10d5
 def report(
     fitted: DecoderRun,
     trials: Trials,
@@ -123,11 +125,12 @@ def report(
     split_by: Sequence[str] | str = (),
 ) -> Results:
     "Evaluate, and write `metrics.json`, `trials.csv`, `pictures.png`, `curves.png` and `report.html` into `folder`."
-    results = evaluate(fitted, trials, metrics, pool, split_by)
-    trials = trials.labelled
+    with each_warning_once():
+        trials = scorable(fitted, trials)
+        results = evaluate(fitted, trials, metrics, pool, split_by)
     name = fitted.run.path.name
     config, notes = fitted.config, run_caveats(fitted, trials)
-    verdict = " ".join([_verdict(results.figures), *overlap_warning(fitted, trials), *fitted.doubts(trials)])
+    verdict = " ".join([_verdict(results.figures), *fitted.changes(trials)])
     notes.append(
         f"Preset {config.preset}, {config.design} network, memory {config.memory}, targets from "
         f"{Path(config.image_encoder).name}."

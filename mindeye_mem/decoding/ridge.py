@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RANK', 'ridge_cleaning', 'fit_ridge']
 
-# %% ../../nbs/decoding/03_ridge.ipynb #4880c89f
+# %% ../../nbs/decoding/03_ridge.ipynb #b732b7d9
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -21,8 +21,9 @@ from ..data.trials import Trials
 from ..data.windows import Scaler, Windows
 from .held_out import Cleaning, Fold, choose_cleaning, folds, wants_new_pictures
 from .task import Targets
-from ..errors import InputError, note, warn
+from ..errors import InputError, note
 from ..files import Array
+from ..models.confidence import Confidence, Rehearsed, fit_confidence
 from ..models.fields import principal
 from ..models.losses import unit
 from ..models.ranking import Contest, calibrate
@@ -30,20 +31,20 @@ from ..models.ridge import ReducedNet, RidgeNet, ridge_predictions, solvers
 from ..settings import WindowConfig
 from ..targets.components import WIDE, axes_of, in_coordinates, principal_blends
 
-# %% ../../nbs/decoding/03_ridge.ipynb #91d163bc
+# %% ../../nbs/decoding/03_ridge.ipynb #82d5089a
 class _Penalty(NamedTuple):
     value: float
     at_edge: bool
     temperature: float
     losses: Array
+    rehearsed: list[Rehearsed]
 
-# %% ../../nbs/decoding/03_ridge.ipynb #4499a7c9
+# %% ../../nbs/decoding/03_ridge.ipynb #77d19dde
 class _Search:
     def __init__(self, train: Trials, targets: Targets) -> None:
         if len(train) < 3:
             raise InputError(f"{len(train)} training trials are too few to choose a ridge penalty.")
         self.new_pictures = wants_new_pictures(train)
-        self.folds = folds(train, self.new_pictures)
         own, self.images = pd.factorize(train.images)
         self.own, table = torch.from_numpy(own), targets.tokens
         self.known = table.values[0].numel()  # how many of their numbers can be predicted
@@ -52,6 +53,8 @@ class _Search:
             table, self.known = in_coordinates(table, self.images, axes), len(axes)
         self.tokens = torch.cat([unit(table[part]).cpu() for part in blocks(self.images, 1, 256)])
         self.tokens -= self.own.bincount() / len(own) @ self.tokens
+        row_of_image = pd.Index(self.images).get_indexer
+        self.folds = folds(train, self.new_pictures, lambda some: self.tokens[row_of_image(some.images)].numpy())
 
     def contests(self, x: Tensor, fold: Fold, penalties: Tensor) -> list[Contest]:
         candidates, y = torch.from_numpy(fold.candidates), self.tokens[self.own[~fold.held], : self.known]
@@ -74,31 +77,37 @@ class _Search:
 
     def __call__(self, by_fold: Iterable[Tensor]) -> _Penalty:
         contests = []
+        energies = []
         for fold, x in zip(self.folds, by_fold):
             penalties = x.shape[1] * torch.logspace(-3, 3, 13)
             contests.append(self.contests(x, fold, penalties))
+            energies.append(x[fold.held].square().mean(1, keepdim=True))
         results = [calibrate(one) for one in zip(*contests)]
         means = np.array([losses.mean() for _, losses in results])
         weights, losses = results[best := int(np.flatnonzero(means <= means.min() + 0.01)[-1])]
-        return _Penalty(float(penalties[best]), best in (0, 12), 1 / max(float(weights), 1e-3), losses)
+        scale = max(float(weights), 1e-3)
+        chosen = [by_penalty[best] for by_penalty in contests]
+        rehearsed = [Rehearsed(scale * terms[..., 0], true, own) for (terms, true), own in zip(chosen, energies)]
+        return _Penalty(float(penalties[best]), best in (0, 12), 1 / scale, losses, rehearsed)
 
-# %% ../../nbs/decoding/03_ridge.ipynb #86be8749
+# %% ../../nbs/decoding/03_ridge.ipynb #bfc5f378
 def _announced(penalty: _Penalty) -> float:
     note(f"Ridge penalty: {penalty.value:.3g}.")
     if penalty.at_edge:
-        warn("The ridge penalty is at the edge of its grid. The data may hold little signal, or little noise.")
+        note("The ridge penalty is at the edge of its grid. The data may hold little signal, or little noise.")
     return penalty.value
 
 
 def ridge_cleaning(
     train: Trials, scaler: Scaler, config: WindowConfig, targets: Targets
-) -> tuple[Cleaning, dict[str, object]]:
+) -> tuple[Cleaning, Confidence | None, dict[str, object]]:
     "The cleaning of one subject's labelled trials that suits ridge, and the choices that go with it."
     search = _Search(train, targets)
     held = np.concatenate([train.images[fold.held] for fold in search.folds])
     cleaning, penalty = choose_cleaning(train, scaler, config, search.rehearse, search.explain, held)
     by = "picture" if search.new_pictures else "run"
-    return cleaning, {"held_out_by": by, "temperature": penalty.temperature, "penalty": _announced(penalty)}
+    choices = {"held_out_by": by, "temperature": penalty.temperature, "penalty": _announced(penalty)}
+    return cleaning, fit_confidence(penalty.rehearsed), choices
 
 # %% ../../nbs/decoding/03_ridge.ipynb #555399d1
 RANK = 768

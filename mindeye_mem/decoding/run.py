@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_network', 'Decoded', 'DecoderRun']
 
-# %% ../../nbs/decoding/09_run.ipynb #56f930ac
+# %% ../../nbs/decoding/09_run.ipynb #d9d6b34d
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,9 +16,9 @@ from torch import Tensor
 
 from ..data.arrays import Table, blocks, check_size
 from ..data.stimuli import Stimuli
-from ..data.trials import Trials
+from ..data.trials import Trials, framed
 from ..data.windows import Window, Windows
-from .closed import read_forms, standardised_subjects
+from .closed import read_forms
 from .networks import Design
 from .own_data import RunData
 from ..devices import default_device, quick_products
@@ -48,7 +48,7 @@ class Decoded(NamedTuple):
     latents: Tensor  # of the picture
     responses: Tensor  # the cleaned trials, which the encoding model scores
 
-# %% ../../nbs/decoding/09_run.ipynb #160287f6
+# %% ../../nbs/decoding/09_run.ipynb #b9d9db53
 class DecoderRun(RunData):
     "A decoder's run, loaded. `settings` may say where its frozen networks and cache are now."
 
@@ -57,8 +57,6 @@ class DecoderRun(RunData):
         self.device = default_device()
         self.cache = cache_folder(self.config.cache_dir)
         self.design: Design = NETWORKS[self.config.design](self.config)
-        self.validated = self.design.trained  # whether validation trials have shaped what it gives
-        self.choices = run.choices
         self.map_weights()
 
     def map_weights(self) -> None:
@@ -101,11 +99,6 @@ class DecoderRun(RunData):
         return features
 
     @property
-    def standardised(self) -> list[Subject]:
-        "The subjects whose runs are standardised."
-        return standardised_subjects(self.choices)
-
-    @property
     def calibrated(self) -> bool:
         "Whether held-out trials have set the scale of the scores."
         return bool(self.choices) and all(chosen["calibrated"] for chosen in self.choices["subjects"].values())
@@ -127,7 +120,11 @@ class DecoderRun(RunData):
                 f"{self.config.image_encoder} gives tokens of shape {self.encoder.shape}, but the decoder predicts "
                 f"{self.net.shapes.tokens}."
             )
-        return cached(self.encoder, stimuli, images, self.cache, self.device)
+        return cached(self.encoder, stimuli.framed(self.run.crops), images, self.cache, self.device)
+
+    def framed(self, trials: Trials) -> Trials:
+        "These trials, with their pictures cropped or whole as this run sees them."
+        return framed(trials, self.run.crops)
 
     def windows(self, trials: Trials) -> Windows:
         "The network's inputs for `trials`."

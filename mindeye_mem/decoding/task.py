@@ -84,7 +84,7 @@ def _mixed_shared(windows: Windows, picks: Array, keep: Array, mine: Array, othe
     past = replace(past, places=past.places[own], partners=past.places[theirs], share=kept)
     return Window(_blend(current[own], current[theirs], kept), past, mask[own] & mask[theirs], subject[own])
 
-# %% ../../nbs/decoding/01_task.ipynb #3aa21070
+# %% ../../nbs/decoding/01_task.ipynb #09fa0ab5
 class DecodeTask(Task):
     "Train a `MindEye` on labelled windows."
 
@@ -105,6 +105,11 @@ class DecodeTask(Task):
         self.shared = model.shares_rows and team.device.type == "cpu" and not config.compile
         self.stretch = 8 if model.variant.light and len(train) > 4096 else 1
         self.dtype = choose_precision(config.precision, team.device, model)
+        if ":" in config.memory:  # a user's own
+            self.advice_on_nan = (
+                f"Check that the memory {config.memory} gives finite values, also for a trial whose past is all "
+                f"masked. If it does: {self.advice_on_nan}"
+            )
 
     def export(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         "See `Task.export`."

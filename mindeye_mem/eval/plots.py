@@ -6,8 +6,9 @@
 __all__ = ['plot_curves', 'plot_pictures', 'plot_betas', 'plot_lags', 'plot_autocorrelation', 'plot_arms', 'plot_confusion',
            'plot_earlier', 'render', 'render_pictures']
 
-# %% ../../nbs/eval/05_plots.ipynb #32bfac56
+# %% ../../nbs/eval/05_plots.ipynb #a2bd123f
 import io
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -94,7 +95,7 @@ def plot_autocorrelation(correlations: Array, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="lag, in trials", ylabel="autocorrelation of betas")
     return ax
 
-# %% ../../nbs/eval/05_plots.ipynb #6bf693fb
+# %% ../../nbs/eval/05_plots.ipynb #eff20650
 def plot_arms(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Each arm's top-1 in a memory study, with its interval and the chance level."
     ax = _axis(ax, (6, 0.3 * len(table) + 1))
@@ -114,9 +115,10 @@ def plot_confusion(counts: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax, places = _axis(ax, (4.6, 4)), np.arange(len(counts))
     shares = ax.imshow(counts.div(counts.sum(axis=1), axis=0), cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(shares, ax=ax, format=PercentFormatter(1), shrink=0.8)
-    if len(counts) <= 40:
-        ax.set_xticks(places, map(str, counts.columns), rotation=90, parse_math=False)
-        ax.set_yticks(places, map(str, counts.index), parse_math=False)
+    named = places[:: math.ceil(len(counts) / 16)]  # as many labels as fit
+    names = [f"{label:g}" if isinstance(label, float) else str(label) for label in counts.index[named]]
+    ax.set_xticks(named, names, rotation=90, parse_math=False)
+    ax.set_yticks(named, names, parse_math=False)
     ax.set(xlabel="decoded", ylabel="true")
     return ax
 

@@ -23,7 +23,7 @@ from PIL.Image import Image
 from ..errors import InputError
 from ..files import atomic, write_text
 
-# %% ../../nbs/eval/07_report.ipynb #cc478151
+# %% ../../nbs/eval/07_report.ipynb #e2b308c4
 _NAMES = {
     "pixcorr": "PixCorr",
     "ssim": "SSIM",
@@ -38,6 +38,7 @@ _NAMES = {
     "swav": "SwAV",
     "two_way": "Two-way",
     "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
     "cosine_brain_to_image_top1": "Plain cosine: brain to image, top-1",
     "cosine_image_to_brain_top1": "Plain cosine: image to brain, top-1",
 }

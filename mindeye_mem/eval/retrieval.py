@@ -15,7 +15,7 @@ from ..data.arrays import Table, blocks
 from ..files import Array
 from ..models.losses import unit
 
-# %% ../../nbs/eval/01_retrieval.ipynb #07c81d68
+# %% ../../nbs/eval/01_retrieval.ipynb #3af2c600
 def similarities(predicted: Tensor, targets: Table, images: Array) -> Tensor:
     "The (predictions, images) cosines, computed in float32 a block at a time."
     with torch.autocast(targets.device.type, enabled=False):
@@ -24,19 +24,19 @@ def similarities(predicted: Tensor, targets: Table, images: Array) -> Tensor:
         return torch.cat([predicted @ part.T / part.norm(dim=1).clamp(min=1e-12) for part in parts], 1)
 
 
-def outranking(scores: Array, own: Array) -> Array:
+def outranking(scores: Array, own: Array, tolerance: float = 1e-6) -> Array:
     "For each row of `scores`, how many columns other than its `own` score as high, to within rounding."
     right = scores[np.arange(len(own)), own]
-    return np.asarray((~(scores < right[:, None] - 1e-6)).sum(1) - 1)
+    return np.asarray((~(scores < right[:, None] - tolerance)).sum(1) - 1)
 
-# %% ../../nbs/eval/01_retrieval.ipynb #9a410a6c
+# %% ../../nbs/eval/01_retrieval.ipynb #ec6b80ac
 POOL = 300
 
 
 def top_k(outranked_by: Array, images: int, pool: int, k: int = 1) -> Array:
     "Each trial's chance of being among the best `k`, in a random pool of `pool` out of `images`."
     if images < 2:  # a lone candidate always wins, which is no score
-        return np.full(len(outranked_by), np.nan)
+        return np.full(outranked_by.shape, np.nan)
     if pool >= images:
         return (outranked_by < k).astype(float)
     return np.asarray(hypergeom.cdf(k - 1, images - 1, np.arange(images), pool - 1)[outranked_by])

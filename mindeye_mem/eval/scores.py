@@ -6,7 +6,7 @@
 __all__ = ['score_row', 'column_subsets', 'write_csv', 'Results', 'chosen_metrics', 'picture_figures', 'score_pictures', 'score',
            'check_not_results']
 
-# %% ../../nbs/eval/06_scores.ipynb #579e886c
+# %% ../../nbs/eval/06_scores.ipynb #8de3da9c
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,24 +24,24 @@ from ..datasets.formats import read_array
 from ..devices import default_device
 from ..errors import InputError, listed, note, reading, warn
 from .images import METRICS, PIXEL_METRICS, TWO_WAY, scorer
-from .statistics import estimate, estimate_share
+from .statistics import Sampling, estimate, estimate_share
 from ..files import Array, PathLike, check_output, natural, read_json, user_path, write_json, write_text
 
-# %% ../../nbs/eval/06_scores.ipynb #3320017d
+# %% ../../nbs/eval/06_scores.ipynb #92a9cbba
 def score_row(
     scored: str,
     metric: str,
     values: Array,
-    images: Array,
+    sampling: Sampling,
     chance: float = np.nan,
     pool: int | None = None,
     note: str = "",
 ) -> dict[str, Any]:
-    "One row of a score table, from each trial's value and image."
-    found = estimate_share(values, images) if pool and chance < 1 else estimate(values, images)
+    "One row of a score table, from each trial's value."
+    found = estimate_share(values, sampling) if pool else estimate(values, sampling)
     if pool and np.isnan(values).all():
         note = "not scored, since one picture leaves nothing to choose from"
-    about = {"chance": chance, "pool": pool, "n": len(images), "note": note}
+    about = {"chance": chance, "pool": pool, "n": len(sampling.images), "note": note}
     return {"scored": scored, "metric": metric, **found._asdict(), **about}
 
 # %% ../../nbs/eval/06_scores.ipynb #004b2764
@@ -121,15 +121,15 @@ def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
         raise InputError(f"Unknown metric {listed(sorted(unknown))}. Choose from all, {listed(METRICS, 10)}.")
     return METRICS if "all" in names else names
 
-# %% ../../nbs/eval/06_scores.ipynb #8d6fc8b8
+# %% ../../nbs/eval/06_scores.ipynb #7670762e
 def picture_figures(
     true: Tensor,
-    sets: Mapping[str, tuple[Tensor, Array]],
+    sets: Mapping[str, tuple[Tensor, Sampling]],
     metrics: Sequence[str],
     device: torch.device,
     mean: Tensor | None = None,
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, Array]]]:
-    "Figures and per-picture scores for `sets` of reconstructions, each with its positions in the distinct `true`."
+    "Figures and per-picture scores for `sets` of reconstructions, whose `images` count into the distinct `true`."
     rows, scores = [], {name: dict[str, Array]() for name in sets}
     remark = f"chance is the score of the mean {'true' if mean is None else 'training'} picture"
     mean = true.mean(0) if mean is None else mean
@@ -142,14 +142,16 @@ def picture_figures(
             rows += [{"scored": name, "metric": metric, **blank, "n": 0, "note": f"skipped. {error}"} for name in sets]
             continue
         baseline = score(mean.expand(len(true), -1, -1, -1), np.arange(len(true))) if metric in PIXEL_METRICS else None
-        for name, (decoded, own) in sets.items():
-            values = scores[name][metric] = score(decoded, own)
+        for name, (decoded, sampling) in sets.items():
+            values = scores[name][metric] = score(decoded, sampling.images)
             if baseline is not None:
-                rows.append(score_row(name, metric, values, own, float(baseline[own].mean()), note=remark))
+                rows.append(
+                    score_row(name, metric, values, sampling, float(baseline[sampling.images].mean()), note=remark)
+                )
             elif metric in TWO_WAY:
-                rows.append(score_row(name, metric, values, own, chance=0.5, pool=2))
+                rows.append(score_row(name, metric, values, sampling, chance=0.5, pool=2))
             else:
-                rows.append(score_row(name, metric, values, own, note="lower is better"))
+                rows.append(score_row(name, metric, values, sampling, note="lower is better"))
     return rows, scores
 
 # %% ../../nbs/eval/06_scores.ipynb #c6c2d1b5
@@ -181,7 +183,7 @@ def _paired(true: Stimuli, made: Stimuli) -> Array:
         )
     return np.arange(len(made))
 
-# %% ../../nbs/eval/06_scores.ipynb #2075ef97
+# %% ../../nbs/eval/06_scores.ipynb #dbf46e02
 def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str = "all") -> Results:
     "The image metrics of `reconstructions` against `true` pictures."
     metrics = chosen_metrics(metrics)
@@ -189,7 +191,7 @@ def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str
     made = _collection(reconstructions)
     distinct, own = np.unique(merge_copies(true, _paired(true, made)), return_inverse=True)
     every, device = np.arange(len(made)), default_device()
-    sets = {"reconstructions": (made.load(every, made.side(every, 256)), own)}
+    sets = {"reconstructions": (made.load(every, made.side(every, 256)), Sampling(own))}
     rows, scores = picture_figures(true.load(distinct, true.side(distinct, 256)), sets, metrics, device)
     return Results(
         pd.DataFrame(rows),

@@ -68,7 +68,7 @@ class _Pictures(ABC):
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 
-# %% ../../nbs/generation/05_api.ipynb #2dbb703f
+# %% ../../nbs/generation/05_api.ipynb #c3550d49
 class Generator(_Pictures, Estimator):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -96,7 +96,8 @@ class Generator(_Pictures, Estimator):
                 "The source's run is temporary, and this one would need it for good. Call its `save` first."
             )
         self._source = source  # which keeps a temporary run alive
-        return self._open(self._fit(self._located(out) | {"source": source.path}))
+        self._trials = source._trials
+        return self._open(self._fit(self._located(out) | {"source": source.path}, source._trials))
 
 # %% ../../nbs/generation/05_api.ipynb #42ed610b
 class Corrector(Generator):

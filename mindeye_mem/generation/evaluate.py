@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #7b246471
+# %% ../../nbs/generation/04_evaluate.ipynb #564dad7c
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,19 +18,21 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ..data.arrays import blocks
+from ..data.history import run_numbers
 from ..data.stimuli import square, write_picture
 from ..data.trials import Trials, subject_number
 from ..datasets.write import new_folder
-from ..decoding.caveats import run_caveats, scored_fingerprint
+from ..decoding.caveats import run_caveats, scorable, scored_fingerprint
 from ..decoding.evaluate import averaged, by_subject, mean_picture
 from ..decoding.run import DecoderRun
-from ..errors import InputError, listed, progress, warn
+from ..errors import InputError, each_warning_once, listed, progress, warn
 from ..eval.images import two_way
 from ..eval.plots import render_pictures
 from ..eval.realism import FeatureNet, realism
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, chosen_metrics, picture_figures, score_row
 from ..eval.sections import curves, examples, labels, save_picture, true_pictures
+from ..eval.statistics import Sampling
 from ..files import Array, PathLike
 from .renderer import RendererRun
 from .run import GeneratorRun, PictureSource, feature_net, weights_digest
@@ -120,14 +122,14 @@ class Reconstructions:
         "The kinds of picture that are written, and `more`."
         return {kind: self[kind] for kind in self._kinds(*more)}
 
-# %% ../../nbs/generation/04_evaluate.ipynb #b255d684
+# %% ../../nbs/generation/04_evaluate.ipynb #32cb7d05
 def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image:
     shown = examples(trials.labelled or trials, 8)
     if config.average_repeats:
         pairs = [pd.MultiIndex.from_frame(view.table[["subject", "image"]]) for view in (trials, shown)]
         shown = trials[pairs[0].isin(pairs[1])]
     made, best = Reconstructions(chain, shown, config), f"\nbest of {config.best_of}" * (config.best_of > 1)
-    shown = made.trials
+    shown = chain.fitted.framed(made.trials)
     rows = {"seen": true_pictures(shown, shown.images)} if trials.recording.stimuli and len(shown.labelled) else {}
     names = {"sample": f"sample{best}", "mean": "mean of 4", "shuffled": f"shuffled\nbrain{best}"}
     for kind, row in made.rows(*names).items():
@@ -151,19 +153,21 @@ def write_pictures(chain: PictureSource, trials: Trials, out: PathLike, config: 
             _write_rows(Reconstructions(chain, trials[np.isin(groups, part)], config), folder)
         _grid(chain, trials, config).save(folder / "grid.png")
 
-# %% ../../nbs/generation/04_evaluate.ipynb #a5caddf6
-def _feature_figures(net: FeatureNet, true: Tensor, pictures: dict[str, Tensor]) -> list[dict[str, Any]]:
+# %% ../../nbs/generation/04_evaluate.ipynb #61e23f6b
+def _feature_figures(
+    net: FeatureNet, true: Tensor, pictures: dict[str, Tensor], sampling: Sampling
+) -> list[dict[str, Any]]:
     real, own, rows = net(true), np.arange(len(true)), []
     note = f"on the features of {net.label}"
     for kind, row in pictures.items():
         made = net(row)
         correlations = np.corrcoef(made.pooled, real.pooled)[: len(own), len(own) :]
-        rows.append(score_row(kind, "two_way", two_way(correlations, own), own, 0.5, 2, note))
+        rows.append(score_row(kind, "two_way", two_way(correlations, own), sampling, 0.5, 2, note))
         for name, value in realism(real, made).items():
             rows.append({"scored": kind, "metric": name, "value": value, "n": len(own), "note": note})
     return rows
 
-# %% ../../nbs/generation/04_evaluate.ipynb #6b82c8b9
+# %% ../../nbs/generation/04_evaluate.ipynb #ea57e017
 def evaluate_generator(
     chain: PictureSource, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
@@ -181,21 +185,24 @@ def evaluate_generator(
         made = Reconstructions(chain, own if config.average_repeats else own[~own.table["image"].duplicated()], config)
         own, pictures = made.trials, made.rows("blend", "shuffled")
         true = true_pictures(own, own.images)
-        sets = {kind: (row, np.arange(len(own))) for kind, row in pictures.items()}
+        sampling = Sampling(np.arange(len(own)), run_numbers(own))
+        sets = {kind: (row, sampling) for kind, row in pictures.items()}
         rows, scores = picture_figures(true, sets, metrics, fitted.device, mean_picture(fitted))
-        rows += _feature_figures(net, true, pictures) if net else []
+        rows += _feature_figures(net, true, pictures, sampling) if net else []
         figures += [labels(own) | row for row in rows]
         columns = {f"{kind}_{metric}": values for kind in scores for metric, values in scores[kind].items()}
         names = [own.stimuli.name(i) for i in own.images]
         tables.append(own.table[["trial"]].assign(**labels(own), image=names, **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/generation/04_evaluate.ipynb #e476aa32
+# %% ../../nbs/generation/04_evaluate.ipynb #fbac6be1
 def report_generator(
     chain: PictureSource, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> None:
     "Evaluate, and write `metrics.json`, `trials.csv`, `pictures.png` and `report.html` into `folder`."
-    results = evaluate_generator(chain, trials, metrics, config)
+    with each_warning_once():
+        trials = scorable(chain.fitted, trials)
+        results = evaluate_generator(chain, trials, metrics, config)
     name = chain.run.path.name
     means = results.figures.groupby(["metric", "scored"])["value"].mean()
     verdict = "A sharp picture can be invention."

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['fit_generator', 'fit_corrector']
 
-# %% ../../nbs/generation/03_fit.ipynb #8bfc4e5c
+# %% ../../nbs/generation/03_fit.ipynb #12b1f812
 import math
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,10 +16,12 @@ import numpy as np
 import torch
 
 from ..data.arrays import Table, blocks, thinned
+from ..data.splits import Split, views
 from ..data.stimuli import JoinedStimuli, Stimuli, identities, picture_folder
 from ..data.trials import Trials
+from ..decoding.fit import fit_decoder
 from ..decoding.run import DecoderRun
-from ..errors import InputError, listed, note
+from ..errors import InputError, listed, note, quiet
 from ..eval.sections import true_pictures
 from ..files import Array, cache_folder, fingerprint
 from .run import GeneratorRun, build_generator, decoded_coordinates, feature_net, weights_digest
@@ -37,23 +40,40 @@ from ..train.task import Task
 from ..train.team import join_team
 from ..train.warm import adapt
 
-# %% ../../nbs/generation/03_fit.ipynb #2056866b
+# %% ../../nbs/generation/03_fit.ipynb #c7d968d6
 class _Pictures(NamedTuple):
     stimuli: Stimuli
     images: Array
     valid: Trials
+    valid_outputs: tuple[torch.Tensor, torch.Tensor]  # the decoder's tokens and latents
 
 
 def _moved(config: SharpenConfig) -> dict[str, Any]:
     return {"cache_dir": config.cache_dir} if config.cache_dir else {}
 
 
-def _pictures(config: SharpenConfig, fitted: DecoderRun) -> _Pictures:
-    trials = fitted.read(data_path=config.data_path) if config.data_path else fitted.read()
+def _valid_outputs(fitted: DecoderRun, parts: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    valid = parts.valid.labelled
+    if fitted.design.trained or fitted.run.facts["format"] < 3:
+        return fitted.outputs(fitted.windows(valid))
+    without = views(parts.train, parts.train.rows, valid.rows[:0], parts.test.rows)
+    fitted.cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=fitted.cache) as folder, quiet():  # where all ranks can read it
+        config = fitted.config.changed(output_dir=folder, model_name="refit", resume_from_ckpt=False)
+        refit = DecoderRun(fit_decoder(config, without))
+        outputs = refit.outputs(refit.windows(valid))
+        join_team().any(False)  # waits until all ranks have read it
+    return outputs
+
+
+def _pictures(config: SharpenConfig, fitted: DecoderRun, trials: Trials | None) -> _Pictures:
+    trials = fitted.read(data_path=config.data_path) if config.data_path else trials or fitted.read()
+    trials = fitted.framed(trials)
     recognised = (fitted.past_split(trials) == "train").sum()
     if "imported" not in fitted.run.facts and recognised != fitted.run.facts["training_trials"]:
         raise InputError(f"These are not the data that {fitted.run.path} was trained on. Name those with --data_path.")
-    train_view, valid, test = (view.labelled for view in fitted.split(trials))
+    parts = fitted.split(trials)
+    train_view, valid, test = (view.labelled for view in parts)
     if len(valid) < 20:
         raise InputError(
             f"The decoder has {len(valid)} validation trials, and a generator needs 20 or more to learn how far to "
@@ -70,10 +90,10 @@ def _pictures(config: SharpenConfig, fitted: DecoderRun) -> _Pictures:
             f"Learning from {len(fresh):,} more pictures; {len(extra) - len(fresh)} are held-out stimuli, and left out."
         )
         stimuli, images = JoinedStimuli([stimuli, extra]), np.append(images, len(stimuli) + fresh)
-    return _Pictures(stimuli, images, valid)
+    return _Pictures(stimuli.framed(fitted.run.crops), images, valid, _valid_outputs(fitted, parts))
 
-# %% ../../nbs/generation/03_fit.ipynb #67bf419a
-def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Pictures, fitted: DecoderRun) -> torch.Tensor:
+# %% ../../nbs/generation/03_fit.ipynb #2dc20ec4
+def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Pictures) -> torch.Tensor:
     channel = net.channel
     some = thinned(found.images, 2048)
     held = found.valid.images
@@ -83,7 +103,7 @@ def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Picture
 
     channel.tokens.fit(unit(tokens[some]))
     channel.latent.fit(means(some).flatten(1).float())
-    decoded = decoded_coordinates(channel, *fitted.outputs(fitted.windows(found.valid)))
+    decoded = decoded_coordinates(channel, *found.valid_outputs)
     true = torch.cat([channel.coordinates(unit(tokens[part]), means(part)) for part in blocks(held, 1, 128)])
     channel.calibrate(true, decoded)
     errors = channel.standard(means(held)) - channel.condition(decoded).blur
@@ -94,7 +114,7 @@ def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Picture
 def _generator_data(
     config: SharpenConfig, fitted: DecoderRun, net: GeneratorNet, found: _Pictures, aligner: Encoder | None, fresh: bool
 ) -> GeneratorData:
-    (stimuli, images, valid), device, features = found, fitted.device, None
+    (stimuli, images, valid, _), device, features = found, fitted.device, None
     if config.fid_samples or getattr(config, "perceptual_weight", 0):
         features = feature_net(config.feature_net, config.feature_size, device)
     raw = fitted.design.has_raw_latents(fitted.run.facts)
@@ -104,9 +124,9 @@ def _generator_data(
     aligned = cached(aligner, stimuli, every, fitted.cache, device) if aligner else None
     net.to(device)
     if fresh:
-        decoded = _calibrate(net, tokens, latents, found, fitted)
+        decoded = _calibrate(net, tokens, latents, found)
     else:
-        decoded = decoded_coordinates(net.channel, *fitted.outputs(fitted.windows(valid)))
+        decoded = decoded_coordinates(net.channel, *found.valid_outputs)
     shown = true_pictures(valid, valid.images[: max(config.fid_samples, config.n_samples_save, 8)])
     simulated = valid.recording.simulated
     return GeneratorData(images, tokens, latents, aligned, codec, features, valid.images, decoded, shown, simulated)
@@ -156,15 +176,15 @@ def _generator_config(source: Run, given: Mapping[str, Any]) -> GeneratorConfig:
         raise InputError(f"Stage 2 keeps the network of stage 1, so it cannot change {listed(changed)}.")
     return anchored(config)
 
-# %% ../../nbs/generation/03_fit.ipynb #64b54d56
-def fit_generator(given: Mapping[str, Any]) -> Run:
-    "Train a generator on the run `given['source']`."
+# %% ../../nbs/generation/03_fit.ipynb #875ae833
+def fit_generator(given: Mapping[str, Any], trials: Trials | None = None) -> Run:
+    "Train a generator on the run `given['source']`. `trials` are its study, if no file holds that."
     team = join_team()
     source = open_run(given["source"], "decoder", "generator")
     check_name(config := _generator_config(source, given))
     chain = GeneratorRun(source, **_moved(config)) if config.stage == 2 else None
     fitted = chain.fitted if chain else DecoderRun(source, **_moved(config))
-    found, aligner = _pictures(config, fitted), None
+    found, aligner = _pictures(config, fitted, trials), None
     facts = {
         "tokens": math.prod(fitted.net.shapes.tokens),
         "latent": fitted.net.shapes.latent,
@@ -180,15 +200,15 @@ def fit_generator(given: Mapping[str, Any]) -> Run:
     task = FlowTask(net, _placed(data, net, config, per_row), config, team)
     return _train(task, config, "generator", source, facts | _facts(found, fitted))
 
-# %% ../../nbs/generation/03_fit.ipynb #dc2783e8
-def fit_corrector(given: Mapping[str, Any]) -> Run:
+# %% ../../nbs/generation/03_fit.ipynb #b00b9712
+def fit_corrector(given: Mapping[str, Any], trials: Trials | None = None) -> Run:
     "Train a corrector for the generator's run `given['source']`."
     team, source = join_team(), open_run(given["source"], "generator")
     check_name(config := anchored(resolve(CorrectorConfig, _inherited(source, given, set()))))
     chain = GeneratorRun(source, **_moved(config))
     model = allocate(lambda: Corrector(chain.net.flow.latent[0], config.width, chain.config.width), config, team)
     adapt(model, config)
-    found = _pictures(config, chain.fitted)
+    found = _pictures(config, chain.fitted, trials)
     data = _generator_data(config, chain.fitted, chain.net, found, None, fresh=False)
     data = _placed(data, model, config, per_row=60 * config.width * chain.net.flow.latent[1] ** 2)
     task = CorrectTask(model, chain.net, chain.config, data, config, team)

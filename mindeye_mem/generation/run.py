@@ -47,7 +47,7 @@ def build_generator(config: GeneratorConfig, facts: Mapping[str, Any]) -> Genera
     "An untrained generator, from a run's settings and facts."
     return GeneratorNet(config, facts["tokens"], tuple(facts["latent"]), facts["aligned"])
 
-# %% ../../nbs/generation/02_run.ipynb #f0a23c2b
+# %% ../../nbs/generation/02_run.ipynb #340b5042
 class PictureSource(Protocol):
     "What turns a decoder's outputs into sharp pictures: a `GeneratorRun`, or MindEye2's renderer."
 
@@ -78,7 +78,7 @@ class GeneratorRun:
             decoder = _source(decoder)
         self.run, self.config = run, GeneratorConfig.of(generator.settings)
         self.fitted = DecoderRun(decoder, **settings)
-        self.fitted.validated = True  # they calibrate the error model
+        self.fitted.used_valid = True  # they calibrate the error model
         weights = generator.path / "raw.safetensors" if raw and self.config.ema else generator.weights
         self.net: GeneratorNet = loaded(build_generator(self.config, generator.facts), weights, self.fitted.device)
         self.corrector: Corrector | None = None

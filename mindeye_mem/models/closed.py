@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Join', 'ClosedForm', 'cleaned', 'to_tensors', 'from_tensors']
 
-# %% ../../nbs/models/11_closed.ipynb #4060b587
+# %% ../../nbs/models/11_closed.ipynb #39696c3d
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
-from .encoding import EncodingModel, Readout
+from .confidence import Confidence
+from .encoding import EncodingModel, Readout, signal_energies
 from .lags import LagFilter
 from .shared import SharedPast, by_subject
 from ..settings import Subject
@@ -27,7 +28,7 @@ class Join:
     predicted_mean: Tensor  # of the network's flat tokens, over training trials
     target_mean: Tensor  # of the unit-length targets
 
-# %% ../../nbs/models/11_closed.ipynb #15ce7f14
+# %% ../../nbs/models/11_closed.ipynb #338c23ce
 @dataclass(frozen=True)
 class ClosedForm:
     "One subject's closed forms. A run has only those that its design and its held-out trials call for."
@@ -36,10 +37,17 @@ class ClosedForm:
     model: EncodingModel | None = None
     picture: Readout | None = None
     join: Join | None = None
+    confidence: Confidence | None = None
 
     def clean(self, current: Tensor, past: Tensor | SharedPast, mask: Tensor) -> Tensor:
         "The current trials, after the lag filter if there is one."
         return self.lags(current, past, mask).to(current.dtype) if self.lags and len(current) else current
+
+    def energies(self, responses: Tensor) -> Tensor:
+        "The (trials, kinds) energies of cleaned responses: in signal coordinates, or without a model over the voxels."
+        if self.model:
+            return signal_energies(self.model.signals(responses), self.model.variances)
+        return responses.square().mean(1, keepdim=True)
 
     def blend(self, latents: Tensor, responses: Tensor) -> Tensor:
         "The network's `latents`, blended with those that are read out of the cleaned `responses`."
@@ -56,8 +64,14 @@ def cleaned(
         return current
     return by_subject([form.clean for form in forms], subject, current, past, mask)
 
-# %% ../../nbs/models/11_closed.ipynb #4846410c
-_PIECES: dict[str, Any] = {"lags": LagFilter, "model": EncodingModel, "picture": Readout, "join": Join}
+# %% ../../nbs/models/11_closed.ipynb #ccabc1df
+_PIECES: dict[str, Any] = {
+    "lags": LagFilter,
+    "model": EncodingModel,
+    "picture": Readout,
+    "join": Join,
+    "confidence": Confidence,
+}
 
 
 def to_tensors(forms: Mapping[Subject, ClosedForm]) -> dict[str, Tensor]:

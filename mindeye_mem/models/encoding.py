@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Regressors', 'regressors', 'VoxelFit', 'Totals', 'no_trials', 'fit_voxels', 'Noise', 'signal_map', 'likelihood_terms',
-           'EncodingModel', 'Readout', 'readout_map']
+           'signal_energies', 'EncodingModel', 'Readout', 'readout_map']
 
 # %% ../../nbs/models/07_encoding.ipynb #7392e17e
 from collections.abc import Sequence
@@ -167,7 +167,7 @@ def signal_map(patterns: Tensor, noise: Noise, shrinkage: float) -> Tensor:
     directions, _ = principal(noise.whiten(patterns, shrinkage), 512)
     return (noise.decorrelate(directions.T, shrinkage) * noise.scale).T
 
-# %% ../../nbs/models/07_encoding.ipynb #de83c9de
+# %% ../../nbs/models/07_encoding.ipynb #8b9f76ce
 def likelihood_terms(signals: Tensor, patterns: Tensor, variances: Tensor) -> Tensor:
     "The (trials, candidates, 5) terms, from signal coordinates. `variances` are the training patterns'."
     terms = []
@@ -176,6 +176,12 @@ def likelihood_terms(signals: Tensor, patterns: Tensor, variances: Tensor) -> Te
         lengths = (patterns.square() @ weights).expand_as(products)
         terms += [products - lengths / 2, lengths]
     return torch.stack([*terms, F.normalize(signals) @ F.normalize(patterns).T], 2)
+
+
+def signal_energies(signals: Tensor, variances: Tensor) -> Tensor:
+    "(trials, 2) mean squares, in units of the expected: over all coordinates alike, and weighed by their signal."
+    squares = signals.square() / (1 + variances)  # each is 1 on average
+    return torch.stack([squares.mean(1), squares @ variances / variances.sum().clamp(min=1e-12)], 1)
 
 # %% ../../nbs/models/07_encoding.ipynb #be6fcb58
 @dataclass(frozen=True)

@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
-# %% ../../nbs/pretraining/02_api.ipynb #e2787368
+# %% ../../nbs/pretraining/02_api.ipynb #2bb56fc5
 import numpy as np
 import pandas as pd
 import torch
 
 from ..data.history import stretches
-from ..data.known import learned_from
+from ..data.known import held_out, learned_from, splits_of, write_inherited
 from ..data.splits import Split, hold_out, views
 from ..data.trials import Trials, check_trials
 from ..data.windows import fit_scaler, load_scaler
 from ..datasets.record import data_facts, store_data
 from ..devices import default_device
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..estimator import TrialsEstimator
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, score_row
 from ..eval.sections import curves, labels, save_picture
+from ..eval.statistics import Sampling
 from ..files import cache_folder
 from ..models.siamese import Siamese, patch_order
 from .task import PretrainTask
@@ -40,7 +41,7 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-# %% ../../nbs/pretraining/02_api.ipynb #961d3d30
+# %% ../../nbs/pretraining/02_api.ipynb #16376df6
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team = join_team()
@@ -54,7 +55,9 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     if (grid := recording.grids.get(subject)) and grid.mask.ndim == 3:
         net.order.copy_(torch.from_numpy(patch_order(np.transpose(grid.cells)[kept], config.patch_voxels)))
     others = np.setdiff1d(np.arange(len(recording.timeline)), parts.train.rows)
-    if outside := learned_from(config.init_from, Trials(recording, others)):
+    inherited = splits_of(config.init_from)
+    outside = learned_from(inherited, Trials(recording, others), ["train"]).sum()
+    if outside:
         raise InputError(
             f"{config.init_from} learned from {outside} trials that are held out here. Give its split as --split_file."
         )
@@ -68,12 +71,13 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     facts = data_facts(parts) | {"voxels": len(kept)}
     with start(config, team, "pretraining", f"{config.preset}-pretrained", facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
+        team.lead(lambda: write_inherited(run.path, inherited))
         train(task, config, run)
         if len(task.held.rows):
             team.lead(lambda: _report(run, own.valid))
     return run
 
-# %% ../../nbs/pretraining/02_api.ipynb #9e6acd73
+# %% ../../nbs/pretraining/02_api.ipynb #c7d147c2
 def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
     config, team = PretrainConfig.of(run.settings), Team(default_device())
     net = loaded(Siamese(config, run.facts["voxels"]), run.weights, team.device)
@@ -85,7 +89,7 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
         errors["difference"] = errors["error_with_one_from_another_run"] - errors["error_with_the_true_partner"]
     runs = stretches(trials, "run")[rows]
     figures = [
-        labels(trials) | score_row("masked pairs", name, values, runs, float(name != "difference"))
+        labels(trials) | score_row("masked pairs", name, values, Sampling(runs), float(name != "difference"))
         for name, values in errors.items()
     ]
     return Results(pd.DataFrame(figures), pd.DataFrame({"trial": rows} | errors)), task
@@ -103,7 +107,7 @@ def _report(run: Run, valid: Trials) -> None:
     notes = ["These data are simulated."] * simulated
     write_report(run.path / "report.html", f"Pretraining: {run.path.name}", verdict, notes, sections)
 
-# %% ../../nbs/pretraining/02_api.ipynb #267b3c0b
+# %% ../../nbs/pretraining/02_api.ipynb #e75c0652
 class Pretrainer(TrialsEstimator):
     "Siamese masked pretraining. It takes a preset, and any flag of `mindeye_mem pretrain` as a keyword."
 
@@ -113,6 +117,5 @@ class Pretrainer(TrialsEstimator):
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."
         check_trials(trials)
-        if count := learned_from(self.path, trials):
-            warn(f"{count} of these {len(trials)} trials were trained on, so their errors are too low.")
+        trials = held_out(trials, learned_from(splits_of(self.path), trials))
         return _held_out(self._require_run(), trials)[0].figures

@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['uncached_bytes', 'cached']
 
-# %% ../../nbs/targets/02_cache.ipynb #7731c477
+# %% ../../nbs/targets/02_cache.ipynb #fb96995e
 import math
 import mmap
 import os
-from functools import partial
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,34 +23,67 @@ from ..data.arrays import Table, blocks
 from ..data.stimuli import Stimuli
 from ..devices import quick_products
 from ..errors import InputError, MindEyeError, progress
-from ..files import Array, flush
+from ..files import Array, flush, stamp
 from .encoders import Encoder
 
-# %% ../../nbs/targets/02_cache.ipynb #4372fbcd
-_LINE = 33
+# %% ../../nbs/targets/02_cache.ipynb #c7732324
+_LINE = 41  # 32 digits of the digest, 8 of the checksum, and a newline
 
 
-def _stored(folder: Path, row_bytes: int) -> dict[str, int]:
-    index, rows = folder / "digests.txt", folder / "rows.f16"
+def _line(digest: str, row: bytes) -> bytes:
+    return f"{digest}{zlib.crc32(digest.encode() + row):08x}\n".encode()
+
+
+def _row_count(folder: Path, row_bytes: int) -> int:
+    "The rows that have been written in full, with their lines."
+    index, rows = folder / "index.txt", folder / "rows.f16"
     if not (index.exists() and rows.exists()):
+        return 0
+    return min(index.stat().st_size // _LINE, rows.stat().st_size // row_bytes)
+
+
+class _Index(NamedTuple):
+    lines: dict[str, tuple[int, bytes]]  # each digest's latest row, and its line
+    verified: set[int]  # the rows that this process has found sound
+
+
+@lru_cache(maxsize=8)
+def _index(folder: Path, count: int, *stamps: str) -> _Index:
+    "The first `count` lines. They are remembered for as long as the files' `stamps` stay as they are."
+    text = (folder / "index.txt").read_bytes()
+    lines = [text[row * _LINE : (row + 1) * _LINE] for row in range(count)]
+    return _Index({line[:32].decode("ascii", "replace"): (row, line) for row, line in enumerate(lines)}, set())
+
+
+def _sound_rows(folder: Path, digests: Iterable[str], row_bytes: int) -> dict[str, int]:
+    "The row of each of these digests that the folder holds undamaged."
+    count = _row_count(folder, row_bytes)
+    if not count:
         return {}
-    lines = index.read_bytes().decode("ascii", "replace").split("\n")[:-1]
-    return {digest: row for row, digest in enumerate(lines[: rows.stat().st_size // row_bytes])}
+    lines, verified = _index(folder, count, stamp(folder / "index.txt"), stamp(folder / "rows.f16"))
+    found = {digest: lines[digest] for digest in digests if digest in lines}
+    with (folder / "rows.f16").open("rb") as file:
+        for digest, (row, line) in found.items():
+            if row not in verified:
+                file.seek(row * row_bytes)
+                if _line(digest, file.read(row_bytes)) == line:
+                    verified.add(row)
+    return {digest: row for digest, (row, _) in found.items() if row in verified}
 
-
+# %% ../../nbs/targets/02_cache.ipynb #80bb9c42
 def _append(path: Path, offset: int, data: Any) -> None:
     with path.open("ab") as file:
         os.truncate(path, offset)  # drops what a killed writer left unfinished
         file.write(data)
     flush(path)
 
-# %% ../../nbs/targets/02_cache.ipynb #29acc4aa
+
 @quick_products()
 def _fill(folder: Path, encoder: Encoder, stimuli: Stimuli, wanted: dict[str, int], device: torch.device) -> None:
     row_bytes = 2 * math.prod(encoder.shape)
-    stored = _stored(folder, row_bytes)
+    stored = _sound_rows(folder, wanted, row_bytes)
     missing = [digest for digest in wanted if digest not in stored]
-    count = len(stored)
+    count = _row_count(folder, row_bytes)
     with progress(None, "Encoding pictures", total=len(missing)) as bar:
         for part in blocks(np.array(missing), 3 * encoder.size**2, 2**22 if device.type == "cuda" else 2**21):
             pictures = stimuli.load(np.array([wanted[digest] for digest in part]), encoder.size)
@@ -57,41 +92,46 @@ def _fill(folder: Path, encoder: Encoder, stimuli: Stimuli, wanted: dict[str, in
                 raise InputError(
                     f"The frozen network ({encoder.recipe}) gave values that are not finite. Are its weights sound?"
                 )
-            os.truncate(folder / "digests.txt", count * _LINE)
+            lines = [_line(digest, row.tobytes()) for digest, row in zip(part, rows)]
             _append(folder / "rows.f16", count * row_bytes, rows.data)
-            _append(folder / "digests.txt", count * _LINE, "".join(f"{digest}\n" for digest in part).encode())
+            _append(folder / "index.txt", count * _LINE, b"".join(lines))
             count += len(part)
             bar.update(len(part))
     encoder.net.cpu()
 
-# %% ../../nbs/targets/02_cache.ipynb #db19acdc
+
+def _folder(encoder: Encoder, stimuli: Stimuli, cache: Path) -> Path:
+    return cache / "targets" / encoder.key / ("cropped" if stimuli.crop else "whole")
+
+# %% ../../nbs/targets/02_cache.ipynb #b9cf7543
 def uncached_bytes(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path) -> int:
     "How much the cache will grow to hold these pictures."
     row_bytes = 2 * math.prod(encoder.shape)
-    stored = _stored(cache / "targets" / encoder.key, row_bytes)
-    return row_bytes * len(set(stimuli.digests(np.unique(images), cache)) - stored.keys())
+    digests = set(stimuli.digests(np.unique(images), cache))
+    stored = _sound_rows(_folder(encoder, stimuli, cache), digests, row_bytes)
+    return row_bytes * (len(digests) - len(stored))
 
 
 def cached(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path, device: torch.device) -> Table:
     "The encoder's float16 outputs, by image number. Those of `images` that the cache lacks are computed."
-    images, folder = np.unique(images), cache / "targets" / encoder.key
+    images = np.unique(images)
+    folder = _folder(encoder, stimuli, cache)
     digests = stimuli.digests(images, cache)
     row_bytes = 2 * math.prod(encoder.shape)
     try:
-        if not set(digests) <= _stored(folder, row_bytes).keys():
+        if set(digests) - _sound_rows(folder, digests, row_bytes).keys():
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".lock"):
-                (folder / "digests.txt").touch()
                 _fill(folder, encoder, stimuli, dict(zip(digests, images)), device)
     except OSError as error:
         raise MindEyeError(
             f"Cannot write the target cache in {cache}: {error.strerror}. Choose another --cache_dir."
         ) from error
-    stored = _stored(folder, row_bytes)
+    stored = _sound_rows(folder, digests, row_bytes)
     places = np.full(len(stimuli) + 1, -1)
     places[images] = [stored[digest] for digest in digests]
     with (folder / "rows.f16").open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), len(stored) * row_bytes, access=mmap.ACCESS_COPY)
+        mapped = mmap.mmap(file.fileno(), _row_count(folder, row_bytes) * row_bytes, access=mmap.ACCESS_COPY)
     values = torch.frombuffer(mapped, dtype=torch.float16).view(-1, *encoder.shape)
     large = len(mapped) > 2**27 and device.type == "cpu" and hasattr(mmap, "MADV_DONTNEED")
     return Table(values, places, device, partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None)

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['Weights', 'snapshot', 'write_weights', 'read_weights', 'restore', 'Checkpoints', 'loaded']
 
-# %% ../../nbs/train/04_checkpoint.ipynb #085d4ed4
+# %% ../../nbs/train/04_checkpoint.ipynb #9e022471
 import shutil
-import zlib
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..errors import InputError, MindEyeError, reading, warn
-from ..files import atomic, fingerprint, flush, read_json, write_json
+from ..files import atomic, checksum, fingerprint, flush, read_json, write_json
 from .team import Team, whole
 
 # %% ../../nbs/train/04_checkpoint.ipynb #23762f4e
@@ -66,21 +65,13 @@ def restore(live: Mapping[str, Any], path: Path) -> None:
                 saved = distribute_tensor(saved, tensor.device_mesh, tensor.placements, src_data_rank=None)
             tensor.copy_(saved)
 
-# %% ../../nbs/train/04_checkpoint.ipynb #1d22fe49
-def _checksum(path: Path) -> int:
-    value = 0
-    with path.open("rb") as file:
-        while block := file.read(2**24):
-            value = zlib.crc32(block, value)
-    return value
-
-
+# %% ../../nbs/train/04_checkpoint.ipynb #02dfd06f
 def _write(folder: Path, files: Mapping[str, Weights], position: Mapping[str, Any]) -> None:
     partial = folder.with_name(f".partial-{folder.name}")
     try:
         for name, tensors in files.items():
             write_weights(partial / name, tensors)
-        content = {"position": position, "checksums": {name: _checksum(partial / name) for name in files}}
+        content = {"position": position, "checksums": {name: checksum(partial / name) for name in files}}
         write_json(partial / "manifest.json", content | {"digest": fingerprint(content)})
         flush(partial)
         partial.rename(folder)
@@ -95,7 +86,7 @@ def _verified(folder: Path) -> dict[str, Any]:
         if manifest.pop("digest") != fingerprint(manifest):
             raise ValueError("manifest.json was changed")
         for name, expected in manifest["checksums"].items():
-            if _checksum(folder / name) != expected:
+            if checksum(folder / name) != expected:
                 raise ValueError(f"{name} is truncated or corrupt")
     return dict(manifest["position"])
 

@@ -52,7 +52,7 @@ def _signals(team: Team) -> Iterator[list[int]]:
                 stack.pop_all()
             raise
 
-# %% ../../nbs/train/09_engine.ipynb #32730fe8
+# %% ../../nbs/train/09_engine.ipynb #b84eebbc
 class _Training:
     def __init__(self, task: Task, config: EngineConfig, run: Run) -> None:
         self.task, self.team, self.config, self.run = task, task.team, config, run
@@ -80,8 +80,7 @@ class _Training:
         if self.team.any(bool(self.stepper.updater.broken))[0]:
             raise MindEyeError(
                 f"The loss or its gradient was not finite at or shortly before step {self.step}. "
-                "That update and all later ones were skipped, and no checkpoint holds them. "
-                "Try a lower --max_lr, or --clip_grad_norm 1."
+                "That update and all later ones were skipped, and no checkpoint holds them. " + self.task.advice_on_nan
             )
 
     def advance(self) -> None:

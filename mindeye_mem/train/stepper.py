@@ -57,7 +57,7 @@ def _compiled(task: nn.Module) -> Any:
 
     return forward
 
-# %% ../../nbs/train/08_stepper.ipynb #0dd4e140
+# %% ../../nbs/train/08_stepper.ipynb #b33cd66c
 class Stepper:
     "Runs the steps of a plan on a task."
 
@@ -96,7 +96,10 @@ class Stepper:
         except Exception as error:
             if self.forward is self.eager or not isinstance(error, torch._dynamo.exc.TorchDynamoException):
                 raise
-            warn(f"torch.compile failed ({str(error).strip().splitlines()[0]}). Training continues without it.")
+            failure = f"torch.compile failed ({str(error).strip().splitlines()[0]})."
+            if self.config.compile:
+                raise InputError(f"{failure} Install a C compiler, or leave out --compile.") from error
+            warn(f"{failure} Training continues without it.")
             self.forward = self.eager
             self.updater.optimizer.zero_grad()
             scalars = self._gradients(number)

@@ -40,11 +40,12 @@ class Validation:
     score: float | None = None
     picture: Image | None = None
 
-# %% ../../nbs/train/02_task.ipynb #b87c0b4f
+# %% ../../nbs/train/02_task.ipynb #99b906c8
 class Task(nn.Module):
     "A method. `model` is what is trained and saved, and `examples` the size of an epoch."
 
     stretch = 1  # how many consecutive examples a shuffle keeps together
+    advice_on_nan = "Try a lower --max_lr, or --clip_grad_norm 1."
 
     def __init__(self, model: nn.Module, examples: int, team: Team) -> None:
         super().__init__()
