@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #4c19ea15
+# %% ../nbs/13_commands.ipynb #e1a489f0
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -48,8 +48,8 @@ from .generation.unclip import converted_unclip
 from .loading import import_checkpoint, load
 from .presets import anchored, resolve, warn_of_idle
 from .pretraining.api import fit_pretrainer
-from .registry import NETWORKS, typed_by_user
-from .runs import Run, check_name, moved_settings, open_run
+from .registry import NETWORKS, folder_name, typed_by_user
+from .runs import Run, check_name, moved_settings, open_run, resumed_run
 from mindeye_mem.settings import (
     SPLITTING,
     CrossValidationConfig,
@@ -57,7 +57,6 @@ from mindeye_mem.settings import (
     DecodeConfig,
     GeneratorConfig,
     ImportConfig,
-    JobConfig,
     PretrainConfig,
     RendererConfig,
     SamplingConfig,
@@ -66,7 +65,7 @@ from .targets.cache import cached
 from .targets.encoders import load_encoder, timm_network
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #bda18b36
+# %% ../nbs/13_commands.ipynb #bb7a9fb6
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     "A run's own settings. Formats 1 and 2 drew their splits by other rules, so there the split itself stands for them."
     values = moved_settings(values, run.path)
@@ -105,16 +104,14 @@ def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
 
-def _parts(config: DataConfig, need_pictures: bool = True, resumed: Path | None = None) -> Split:
-    "The split to train on. A run of format 1 or 2 that is `resumed` keeps the one that it drew."
+def _parts(config: DataConfig, need_pictures: bool = True, resumed: Run | None = None) -> Split:
+    "The split to train on. A run of format 1 or 2 that is `resumed` with the same settings keeps the one that it drew."
     trials = read_as(DataConfig.part_of(config), need_pictures)
-    if resumed and (resumed / "split.tsv").exists() and open_run(resumed, finished=False).facts["format"] < 3:
-        config = DataConfig(split_file=str(resumed / "split.tsv"))
+    if resumed and resumed.facts["format"] < 3:
+        then = resumed.settings
+        if then.get("split_file") or all(then[key] == getattr(config, key) for key in SPLITTING):
+            config = DataConfig(split_file=str(resumed.path / "split.tsv"))
     return split_as(trials, config)
-
-
-def _resumed(config: JobConfig) -> Path | None:
-    return Path(config.output_dir, config.model_name) if config.resume_from_ckpt and config.model_name else None
 
 
 def _only(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
@@ -132,11 +129,11 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
-# %% ../nbs/13_commands.ipynb #3f867e9e
+# %% ../nbs/13_commands.ipynb #6347c40d
 def _train(flags: dict[str, Any]) -> None:
     config, team = _configured(DecodeConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    parts = _parts(config, resumed=_resumed(config))
+    parts = _parts(config, resumed=resumed_run(config, folder_name(config.preset, config.memory)))
     if len(parts.test) and learned_from(splits_of(config.init_from), parts.test).all():
         raise InputError(
             f"{config.init_from} has learned from all of the test trials. Use its split, with --split_file."
@@ -149,7 +146,7 @@ def _train(flags: dict[str, Any]) -> None:
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #976c668e
+# %% ../nbs/13_commands.ipynb #531e400f
 def _prepare(flags: dict[str, Any]) -> None:
     metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
     render, rendering = flags.pop("render", False), {key: flags.pop(key) for key in _only(RendererConfig, flags)}
@@ -184,13 +181,14 @@ def _prepare(flags: dict[str, Any]) -> None:
 def _pretrain(flags: dict[str, Any]) -> None:
     config, team = _configured(PretrainConfig, flags), join_team()
     team.lead(lambda: check_name(config))
-    run = fit_pretrainer(config, _parts(config, need_pictures=False, resumed=_resumed(config)))
+    resumed = resumed_run(config, f"{config.preset}-pretrained")
+    run = fit_pretrainer(config, _parts(config, need_pictures=False, resumed=resumed))
     if team.rank == 0:
         if (run.path / "metrics.json").exists():
             _print_results(run.path)
         print(f"Train on it with: --memory siamese --pretrained {shlex.quote(str(run.path))}")
 
-# %% ../nbs/13_commands.ipynb #32853c51
+# %% ../nbs/13_commands.ipynb #844e0304
 def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> None:
     flags.pop("trust", None)  # the command line has acted on it
     if not (given := _with_file(flags)).get("source"):
@@ -211,7 +209,8 @@ def _compare(flags: dict[str, Any]) -> None:
         given = {"seeds": 2, "model_name": "memory-demo"} | given | {"demo": False}
     else:
         folder = Path(given.get("output_dir", "runs"), given.get("model_name") or "memory-study")
-        parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=folder)
+        begun = Run(folder) if (folder / "split.tsv").exists() else None
+        parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=begun)
     if study := run_study(parts, given, preset):
         print(f"{study}\n\nSaved in {study.path}: report.html")
     else:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CrossValidation', 'cross_validate']
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #9e17f9f2
+# %% ../../nbs/analysis/07_cross_validation.ipynb #bd222415
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .fit_fold import Target, fit_fold, marked_blank, with_target
-from .permutation import HeldOut, null_scores, p_value, pooled
+from .permutation import HeldOut, holm, null_scores, p_value, pooled
 from .plan import Plan, make_plan
 from .regions import read_regions
 from ..data.history import run_numbers
@@ -236,7 +236,7 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
     elif target is not None:
         warn_of_idle(resolve(DecodeConfig, estimator.settings))
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #3178e129
+# %% ../../nbs/analysis/07_cross_validation.ipynb #86679f3e
 def _null(plan: Plan, folds: Sequence[HeldOut], config: CrossValidationConfig) -> Array:
     "The score under each permutation; none if the design leaves nothing to exchange."
     if not config.permutations or plan.clock_hits is not None:
@@ -270,6 +270,8 @@ def _conclude(
         return labels(plan.trials) | {"split": "cross-validated"} | row
 
     rows = [scored(region or "single trials", region, np.ones(len(table), bool)) for region in held]
+    for row, corrected in zip(rows[1:], holm(np.array([row["p"] for row in rows[1:]]))):
+        row["p"] = corrected
     rows += [scored(name, "", chosen) for name, chosen in subsets.items()]
     confusion = None
     if plan.target.labels is not None:

@@ -68,7 +68,7 @@ class Study:
 def _arm_table(arms: pd.DataFrame) -> pd.DataFrame:
     return readable(arms).assign(Metric=arms["arm"].to_numpy()).rename(columns={"Metric": "Arm", "Score": "Top-1"})
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #558581dd
+# %% ../../nbs/analysis/02_memory_study.ipynb #7d8d9c2b
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
@@ -96,12 +96,14 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
+        facts["format"] = FORMAT
         if occupied(folder) and any(folder.glob("arms/*")):
+            facts["format"] = open_run(folder, "study", finished=False).facts["format"]  # its split's rules stay
             free = ["memory"] if any(folder.glob("arms/siamese*")) else ["memory", "pretrained"]
             check_unchanged(open_run(folder, "study", finished=False), config, facts, ignore=free)
         elif occupied(folder):
             open_run(folder, "study", finished=False)
-        write_json(folder / "run.json", {"format": FORMAT, "kind": "study", **facts})
+        write_json(folder / "run.json", {"kind": "study", **facts})
         write_text(folder / "config.toml", config.to_toml())
         write_split(folder / "split.tsv", parts, cache)
     return config
@@ -144,7 +146,7 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #dd872646
+# %% ../../nbs/analysis/02_memory_study.ipynb #8075514b
 _ORDER = "stimulus order alone"
 
 
@@ -162,6 +164,13 @@ def _ignores_history(path: Path) -> bool:
     return bool(subjects) and not any(chosen["history"] or chosen.get("network_ranks") for chosen in subjects)
 
 
+def _predictable(arms: pd.DataFrame) -> list[str]:
+    "The controls that find the picture without the trial's own response."
+    alone = arms[arms["arm"].isin([Arm(control="history_only").label, _ORDER])]
+    above = alone[alone["low"] > alone["chance"]].itertuples()
+    return [f"{row.arm} scores {row.value:.1%}, against {row.chance:.1%} by chance" for row in above]
+
+
 def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], helps: bool) -> list[str]:
     notes = caveats(parts.train, parts.test)
     if silent := [arm for arm, paths in runs.items() if all(map(_has_no_say, paths))]:
@@ -171,12 +180,7 @@ def _notes(arms: pd.DataFrame, parts: Split, runs: Mapping[str, list[Path]], hel
         )
     if (arms.loc[arms["arm"] == Arm().label, "value"] > 0.99).any():
         notes.append("The decoder without history is at the ceiling, so no gain could show.")
-    alone = arms[arms["arm"].isin([Arm(control="history_only").label, _ORDER])]
-    for row in alone[alone["low"] > alone["chance"]].itertuples():
-        notes.append(
-            f"The design is partly predictable: {row.arm} scores {row.value:.1%}, against {row.chance:.1%} by "
-            "chance. A memory may gain by that alone."
-        )
+    notes += [f"The design is partly predictable: {finding}." for finding in _predictable(arms)]
     if mixing := parts.test.recording.found.get("mixing"):
         notes.append(f"{mixing} History can gain by undoing that alone.")
     if helps:
@@ -246,7 +250,7 @@ def _sections(
         *picture_sections(fitted, test, result.path),
     ]
 
-# %% ../../nbs/analysis/02_memory_study.ipynb #5995e2e9
+# %% ../../nbs/analysis/02_memory_study.ipynb #c2cf2e9d
 def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Path) -> Study:
     test, runs = parts.test.labelled, dict[str, list[Path]]()
     for job in jobs(study):
@@ -276,8 +280,12 @@ def _conclude(config: DecodeConfig, study: StudyConfig, parts: Split, folder: Pa
     unused = [arm for arm, paths in runs.items() if all(map(_ignores_history, paths))]
     gains = differences(hits, sampling, study.memories, unused)
     helps, sentence = verdict(gains, study.memories, pool)
-    if helps and (cause := apart_from_repeats(hits, sampling, again, study.memories)):
-        helps, sentence = False, f"{cause} Over all trials, {sentence.partition(': ')[2]}"
+    cause = apart_from_repeats(hits, sampling, again, study.memories) if helps else ""
+    if helps and not cause and _predictable(arms):
+        cause = f"The gain may come from the order of the pictures: {_predictable(arms)[0]}."
+    if cause:
+        helps = False
+        sentence = f"{cause} Over all trials, {sentence.partition(': ')[2]}"
     earlier = _earlier(runs[Arm().label][0], parts, config.num_past)
     result = Study(helps, sentence, arms, gains, _notes(arms, parts, runs, helps), folder, earlier)
     table = test.table[["trial", "session", "run"]].assign(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/12_fit.ipynb #660588d8
+# %% ../../nbs/decoding/12_fit.ipynb #b3616647
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -36,7 +36,7 @@ from ..files import cache_folder, fingerprint, write_array, write_json
 from ..models.blocks import Shapes
 from ..models.closed import to_tensors
 from ..registry import NETWORKS, folder_name
-from ..runs import Facts, Run, open_run
+from ..runs import Facts, Run, open_run, resumed_run
 from ..settings import DecodeConfig, EngineConfig, PretrainConfig, SiameseConfig, TargetConfig
 from ..targets.cache import cached, uncached_bytes
 from ..targets.components import COMPONENTS, axes_of, in_coordinates, principal_blends
@@ -242,7 +242,7 @@ def _train_network(
     task.axes = axes
     train(task, config, run)
 
-# %% ../../nbs/decoding/12_fit.ipynb #ca9a2f4c
+# %% ../../nbs/decoding/12_fit.ipynb #e090e324
 def _learning_parts(parts: Split, design: Design, inherited: list[pd.DataFrame]) -> Split:
     train, valid, test = parts
     if not design.trained:
@@ -255,18 +255,13 @@ def _learning_parts(parts: Split, design: Design, inherited: list[pd.DataFrame])
         warn(f"{count} of the {len(test)} test trials cannot be scored: an earlier run has learned from them.")
     return Split(train, valid[~stale], test)
 
-
-def _as_begun(config: DecodeConfig, parts: Split) -> Split:
-    "`parts`, with their pictures as a run that is now resumed has seen them."
-    run = Run(Path(config.output_dir, config.model_name))
-    resumed = config.resume_from_ckpt and run.resumable and (run.path / "run.json").exists()
-    return parts.framed(run.crops) if resumed else parts
-
-# %% ../../nbs/decoding/12_fit.ipynb #773be78e
+# %% ../../nbs/decoding/12_fit.ipynb #7ce4927d
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team = join_team()
-    parts = _as_begun(config, parts)
+    stem = folder_name(config.preset, config.memory)
+    resumed = resumed_run(config, stem)
+    parts = parts.framed(resumed.crops) if resumed else parts
     design: Design = NETWORKS[config.design](config)
     inherited = splits_of(config.init_from, config.pretrained) if design.trained else []
     learning = _learning_parts(parts, design, inherited)
@@ -292,7 +287,7 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
         free_bytes = plan_memory(config, planned, empty, team, data, growth)
         net, warm = _initial_network(config, facts, scaler, team)
         targets = fill_cache(config, parts, encoder, codec, team.device)
-    with start(config, team, "decoder", folder_name(config.preset, config.memory), facts) as run:
+    with start(config, team, "decoder", stem, facts) as run:
         team.lead(lambda: store_data(run, config, parts, scaler))
         team.lead(lambda: write_inherited(run.path, inherited))
         team.lead(lambda: _store_mean_picture(run, labelled[0], codec.size))

@@ -47,7 +47,7 @@ def data_for(config: DataConfig, **given: Any) -> DataConfig:
         values |= {"demo": False, "trust": False}
     return DataConfig.of(values | given)
 
-# %% ../../nbs/decoding/08_own_data.ipynb #33216442
+# %% ../../nbs/decoding/08_own_data.ipynb #b79e9926
 class RunData:
     "What a decoder's run knows of its data. `settings` may say where its frozen networks and cache are now."
 
@@ -138,6 +138,8 @@ class RunData:
         if len(self.saved) and self.saved["digest"].nunique() > 1:  # a copy may stand on the other side
             digests = self.saved["digest"][self.saved["split"].isin(sides)]
             learned = learned | np.isin(trials.recording.digests[trials.rows], digests)
+        if "imported" in self.run.facts and "test set" in trials.recording.found:  # published weights, on NSD
+            learned = learned | (trials.table["split"] == "train").to_numpy()
         return np.asarray(learned | learned_from(self.inherited, trials))
 
     def autocorrelation(self, trials: Trials) -> Array:
