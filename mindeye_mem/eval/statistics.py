@@ -78,7 +78,7 @@ def estimate(scores: Array, sampling: Sampling, level: float = 0.95) -> Estimate
     half_width = float(half_width * variance_factor**0.5)
     return Estimate(mean, mean - half_width, mean + half_width)
 
-# %% ../../nbs/eval/02_statistics.ipynb #e3dd5080
+# %% ../../nbs/eval/02_statistics.ipynb #94cf454f
 def estimate_share(hits: Array, sampling: Sampling) -> Estimate:
     "`estimate`, for scores from 0 to 1."
     share, low, high = estimate(hits, sampling)
@@ -87,6 +87,8 @@ def estimate_share(hits: Array, sampling: Sampling) -> Estimate:
     share = min(max(share, 0.0), 1.0)
     if high - low > 1e-9:
         count = share * (1 - share) * (2 * ndtri(0.975) / (high - low)) ** 2
+        fewest = min(len(np.unique(clusters)) for clusters in sampling[:2] if clusters is not None)
+        count = max(count, fewest / sampling.variance_factor)
     else:
         count = len(np.unique(sampling.images)) / sampling.variance_factor
     right = share * count
