@@ -47,8 +47,12 @@ website:
         contents: "/0*.ipynb"
       - section: Data
         contents: "data/*.ipynb"
-      - section: Reading and writing studies
+      - section: Reading a lab's files
+        contents: "readers/*.ipynb"
+      - section: Data sets
         contents: "datasets/*.ipynb"
+      - section: From scans to betas
+        contents: "bold/*.ipynb"
       - section: Targets
         contents: "targets/*.ipynb"
       - section: Models and losses

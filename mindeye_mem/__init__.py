@@ -10,10 +10,10 @@ __all__ = []
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-# %% ../nbs/14_api.ipynb #6c454cf4
+# %% ../nbs/14_api.ipynb #23f26f6b
 _HOMES = {
     "datasets.read": ["read"],
-    "datasets.bold": ["betas"],
+    "bold.api": ["betas"],
     "datasets.public": ["fetch"],
     "datasets.simulate": ["simulate"],
     "data.splits": ["split"],
@@ -37,15 +37,15 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/14_api.ipynb #6bcf410d
+# %% ../nbs/14_api.ipynb #1e6413ba
 if _TYPE_CHECKING:
     from mindeye_mem.analysis.cross_validation import cross_validate as cross_validate
     from mindeye_mem.analysis.memory_study import compare as compare
     from mindeye_mem.analysis.table import table as table
+    from mindeye_mem.bold.api import betas as betas
     from mindeye_mem.data.splits import split as split
     from mindeye_mem.data.trials import Trials as Trials
     from mindeye_mem.data.trials import combine as combine
-    from mindeye_mem.datasets.bold import betas as betas
     from mindeye_mem.datasets.public import fetch as fetch
     from mindeye_mem.datasets.read import read as read
     from mindeye_mem.datasets.simulate import simulate as simulate

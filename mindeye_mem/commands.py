@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #e1a489f0
+# %% ../nbs/13_commands.ipynb #eaa97d1b
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -20,12 +20,11 @@ from .analysis.cross_validation import cross_validate
 from .analysis.memory_study import run_study
 from .analysis.table import as_markdown, table, write_table
 from .bench import bench
+from .bold.api import betas
 from .config import read_toml
 from .data.known import learned_from, splits_of
 from .data.splits import Split, split_as
 from .data.trials import Trials
-from .datasets.bids import chosen_subjects
-from .datasets.bold import betas
 from .datasets.read import check_settings, describe, read_as, reader_for
 from .datasets.simulate import simulate
 from .datasets.write import check_new, new_folder, write_nsd, write_study
@@ -48,6 +47,7 @@ from .generation.unclip import converted_unclip
 from .loading import import_checkpoint, load
 from .presets import anchored, resolve, warn_of_idle
 from .pretraining.api import fit_pretrainer
+from .readers.bids import chosen_subjects
 from .registry import NETWORKS, folder_name, typed_by_user
 from .runs import Run, check_name, moved_settings, open_run, resumed_run
 from mindeye_mem.settings import (

@@ -90,7 +90,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #f55f7b1b
+# %% ../nbs/10_estimator.ipynb #4d3163b1
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -162,6 +162,11 @@ class Estimator(_Settings):
         new = user_path(path).absolute()
         if new.resolve().is_relative_to(old.resolve()):
             raise InputError(f"{path} is, or lies within, the run's own folder. Choose a new one elsewhere.")
+        has_data = (
+            self._trials or self._source or (old / "data").exists() or self._require_run().facts.get("simulation")
+        )
+        if data and not has_data and not any(map(self._require_run().settings.get, ("data_path", "betas", "demo"))):
+            raise InputError("This object no longer has its trials, as after loading or pickling. Leave out `data`.")
         with new_folder(new) as partial:
             shutil.copytree(old, partial, ignore=None if data else shutil.ignore_patterns("data"), dirs_exist_ok=True)
             if data and self._trials and not self._source and not (partial / "data").exists():

@@ -193,10 +193,11 @@ def check_name(config: JobConfig) -> None:
             "--resume_from_ckpt."
         )
 
-# %% ../nbs/06_runs.ipynb #eb67885d
+# %% ../nbs/06_runs.ipynb #b65c3721
 def check_unchanged(run: Run, config: EngineConfig, facts: Mapping[str, Any], ignore: Collection[str] = ()) -> None:
     "Refuse to continue `run` with other settings or facts, and show the difference."
     may_change = {*JobConfig.model_fields, *config.marked("movable"), *SPLITTING, "trust", *ignore}
+    may_change |= {"columns", "betas_order", "voxel_order"}  # what they read is checked by its fingerprints
     recorded = {key: value for key, value in run.facts.items() if key in facts and key not in ("files", "simulation")}
     saved, given = (c.model_dump(exclude=may_change) for c in (config.of(run.settings), config))
     changes = differences(saved, given) + differences(recorded, {key: facts[key] for key in recorded})

@@ -51,7 +51,7 @@ def _role_pairs(items: list[Any]) -> list[str]:
 
 Files: TypeAlias = Annotated[str | list[str], AfterValidator(lambda v: v[0] if v[1:] == [] and v else v or "")]
 
-# %% ../nbs/04_settings.ipynb #ee241d0d
+# %% ../nbs/04_settings.ipynb #1cc1a413
 class EventsConfig(Config):
     "Whose events, and how to read them."
 
@@ -63,10 +63,12 @@ class EventsConfig(Config):
     )
     rows: list[str] = option([], "Conditions that a row must meet to be a trial, such as trial_type!=catch.")
     test_rows: list[str] = option([], "Conditions that make a row a test trial, such as run=4,8.")
-    bids_task: str = option("", "The BIDS task, if there are several.")
+    bids_task: Annotated[
+        str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list | tuple) else v)
+    ] = option("", "The BIDS task, if there are several; or those to join, such as train,test.")
     sessions: list[str] = option([], "The BIDS sessions to read, in their order in time. * matches anything.")
 
-# %% ../nbs/04_settings.ipynb #886ffcef
+# %% ../nbs/04_settings.ipynb #5d9e21db
 class DataConfig(EventsConfig):
     "Where the trials are, and how they are split."
 
@@ -77,15 +79,21 @@ class DataConfig(EventsConfig):
     )
     betas_key: str = option("", "The variable that holds the betas, or several with commas; for bdpy, a region.")
     betas_order: Files = place(
-        "", "Lists of the pictures in the betas' order, or none (default: *run-*label.txt).", "data", True
+        "",
+        "Lists of the pictures in the betas' order (default: what the files say). `none` pairs by position; "
+        "`condition` says that betas and events are both sorted by condition.",
+        "data",
+        True,
     )
     voxel_order: Literal["auto", "numpy", "matlab"] = option(
-        "auto", "In whose order a matrix lists the mask's voxels; auto goes by the kind of file."
+        "auto", "In whose order a matrix lists the mask's voxels; a .mat file needs it said."
     )
     events: Files = place("", "The events: a table, a list of names, a BIDS folder, or a file a run.", "data", True)
     stimuli: str = place("", "The folder of pictures, or a file with an array of them.", "data", movable=True)
     stimuli_key: str = option("", "The variable that holds the pictures, or several with commas.")
-    mask: str = place("", "The mask: NIfTI for volumes; GIFTI, CIFTI or .npy for surfaces.", "data", movable=True)
+    mask: str = place(
+        "", "The mask: a volume, an array, or a surface or .label of one hemisphere or both.", "data", movable=True
+    )
     trust: bool = option(
         False, "Unpickle GLMsingle's .npy, and import a memory that a run names. Both can run any code."
     )
@@ -108,14 +116,15 @@ class DataConfig(EventsConfig):
 
 SPLITTING = ("valid_fraction", "test_fraction", "split_seed", "num_sessions")  # what `split_file` stands in for
 
-# %% ../nbs/04_settings.ipynb #60002d60
+# %% ../nbs/04_settings.ipynb #93854c41
 class BetasConfig(EventsConfig):
     "Which scans, and how each trial's response is estimated."
 
-    derivatives: str = place("", "fMRIPrep's output, or none for the raw scans (default: derivatives/fmriprep*).")
+    derivatives: str = place("", "fMRIPrep's output, or none for the raw scans (default: in derivatives/).")
     space: str = option("", "The space of the preprocessed scans, if there are several.")
     mask: str = place("", "A NIfTI mask (default: mask.nii.gz, or the voxels in all of fMRIPrep's brain masks).")
-    events: str = place("", "Another folder with the BIDS events; for a lone scan, its events or its volumes' labels.")
+    events: Files = place("", "A folder of BIDS events, one table, FSL's files, or a label and a run for each volume.")
+    onsets_in: Literal["auto", "seconds", "volumes"] = option("auto", "The events' unit; auto is seconds, if they fit.")
     stimuli: str = place("", "The folder of pictures to copy from (default: stimuli/, if it exists).")
     method: Literal["auto", "glm", "window"] = option("auto", "auto: a GLM if the timing lets it tell trials apart.")
     delay: float = option(4, "Seconds from a trial's onset to its window.", ge=0, le=30)

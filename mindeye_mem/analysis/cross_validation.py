@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CrossValidation', 'cross_validate']
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #bd222415
+# %% ../../nbs/analysis/07_cross_validation.ipynb #273abe92
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ from .fit_fold import Target, fit_fold, marked_blank, with_target
 from .permutation import HeldOut, holm, null_scores, p_value, pooled
 from .plan import Plan, make_plan
 from .regions import read_regions
-from ..data.history import run_numbers
+from ..data.history import stretches
 from ..data.known import learned_from, splits_of
 from ..data.trials import Trials, check_trials, with_voxels
 from ..datasets.write import new_folder
 from ..decoding.api import Decoder
 from ..devices import quick_products
 from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
-from ..eval.chance import chance_hits, is_balanced, possible_hits
+from ..eval.chance import chance_hits, is_balanced, possible_hits, session_chance
 from ..eval.plots import plot_arms, plot_confusion, render
 from ..eval.report import Section, readable, write_report
 from ..eval.retrieval import outranking
@@ -143,27 +143,34 @@ def _differences(hits: Mapping[str, Array], sampling: Sampling) -> pd.DataFrame:
     rows = [(a, b, *estimate_difference(hits[a] - hits[b], sampling, 1 - 0.05 / len(pairs))) for a, b in pairs]
     return pd.DataFrame(rows, columns=["region", "against", "value", "low", "high"])
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #b63607f6
-def _sessions_narrow_choice(plan: Plan) -> bool:
-    trials = plan.trials
-    by_session = trials.table.assign(run=run_numbers(trials)).groupby("session")[["run", "image"]].nunique()
-    lacks_labels = plan.target.labels is not None and by_session["image"].min() < len(plan.target.labels)
-    return bool(lacks_labels and by_session["run"].max() > 1 and not plan.unit)
+# %% ../../nbs/analysis/07_cross_validation.ipynb #bf5b38d4
+def _sessions_in_training(plan: Plan) -> Array:
+    "Each trial's session; -1 if the fold that holds it out has nothing of that session to train on."
+    sessions = stretches(plan.trials)[plan.trials.rows]
+    found = np.full(len(sessions), -1)
+    for train, test in plan.folds:
+        found[test] = np.where(np.isin(sessions[test], sessions[train]), sessions[test], -1)
+    return found
 
 
 def _chance_by_trial(plan: Plan, folds: Sequence[HeldOut], pool: int) -> Array:
     if plan.clock_hits is not None:
         return plan.clock_hits
-    by_session = _sessions_narrow_choice(plan)
+    images = plan.trials.images
+    known = np.concatenate([np.isin(images[test], images[train]) for train, test in plan.folds])
+    sessions = _sessions_in_training(plan)[plan.positions]
     chances = []
+    start = 0
     for fold in pooled(folds):
+        part = slice(start, start + len(fold.trials))
         chance = np.full(len(fold.trials), 1 / min(pool, len(fold.candidates)))
+        by_session = np.ptp(sessions[part]) > 0
         if by_session or not is_balanced(fold.true):
             hits = possible_hits(fold.scores, pool)
-            groups = fold.trials.table["session"].to_numpy() * by_session
-            for group in np.unique(groups):
-                chance[groups == group] = chance_hits(hits[groups == group], fold.true[groups == group])
+            chance = chance if is_balanced(fold.true) else chance_hits(hits, fold.true)
+            chance = session_chance(hits, fold.true, sessions[part], known[part], chance)
         chances.append(chance)
+        start = part.stop
     return np.concatenate(chances)
 
 # %% ../../nbs/analysis/07_cross_validation.ipynb #f13ca374

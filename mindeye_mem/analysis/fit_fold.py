@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Target', 'marked_blank', 'with_target', 'fold_parts', 'fit_fold']
 
-# %% ../../nbs/analysis/06_fit_fold.ipynb #3eae5c52
+# %% ../../nbs/analysis/06_fit_fold.ipynb #61188f06
 import os
 import tempfile
 from copy import deepcopy
@@ -25,20 +25,20 @@ from .regions import reliability
 from ..data.neighbours import thumbnails
 from ..data.splits import set_aside, views
 from ..data.trials import Trials, relabelled, with_voxels
-from ..datasets.columns import text_of
-from ..datasets.formats import read_array
 from ..decoding.api import Decoder, Encoding
 from ..decoding.evaluate import gallery_scores
 from ..decoding.features import encode_features
 from ..decoding.held_out import wants_new_pictures
 from ..decoding.identify import Gallery
-from ..errors import InputError, listed, note, reading
+from ..errors import InputError, listed, note, reading, warn
 from ..files import Array, natural, user_path
 from ..presets import resolve
+from ..readers.columns import text_of
+from ..readers.formats import read_array
 from ..registry import NETWORKS
 from ..settings import CrossValidationConfig, DecodeConfig, TargetConfig
 
-# %% ../../nbs/analysis/06_fit_fold.ipynb #9c98b920
+# %% ../../nbs/analysis/06_fit_fold.ipynb #fcae7436
 @dataclass(frozen=True)
 class Target:
     "What is decoded. Pictures have neither `features` nor `labels`."
@@ -49,6 +49,13 @@ class Target:
     def describe(self, trials: Trials) -> Array:
         "A row of numbers for each trial's target."
         return thumbnails(trials) if self.features is None else self.features[trials.images]
+
+
+def _in_table_order(rows: Array, trials: Trials) -> Array:
+    "A file's rows follow the events' file, which may have been sorted by condition."
+    if "row_in_file" not in trials.table:
+        return rows
+    return np.asarray(rows[np.argsort(np.argsort(trials.table["row_in_file"].to_numpy()))])
 
 
 def _values(target: Any, trials: Trials) -> Array:
@@ -64,7 +71,7 @@ def _values(target: Any, trials: Trials) -> Array:
                 f"{target} is no NumPy, MATLAB or HDF5 file. Save features as a matrix of trials by features in one "
                 "of those. Labels go in a column of the events."
             )
-        target = read_array(user_path(target), "features")[0]
+        return _in_table_order(_values(read_array(user_path(target), "features"), trials), trials)
     with reading("the target", "Expected a label, or a row of numbers, for each trial."):
         values = np.asarray(target, object if np.ndim(target) == 1 else np.float32)
     if values.ndim == 2 and len(values) != len(trials) == values.shape[1]:
@@ -114,6 +121,8 @@ def with_target(trials: Trials, target: Any = None) -> tuple[Trials, Target]:
                 f"These trials have no pictures. Name a column of labels with --target: {listed(trials.table, 20)}."
             )
         return trials.labelled, Target()
+    if "row_in_file" in trials.table and not isinstance(target, str | os.PathLike):
+        warn("These trials were gathered into their runs. The target is taken to follow `trials.table`, not the file.")
     used = ~marked_blank(trials)
     values = _values(target, trials)[used]
     images = np.full(len(trials.recording.timeline), -1)

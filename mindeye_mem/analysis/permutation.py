@@ -42,7 +42,7 @@ def pooled(folds: Sequence[HeldOut]) -> list[HeldOut]:
     trials = Trials(first.trials.recording, np.concatenate([fold.trials.rows for fold in folds]))
     return [HeldOut(trials, first.candidates, np.concatenate([fold.scores for fold in folds]))]
 
-# %% ../../nbs/analysis/09_permutation.ipynb #a16f7ad1
+# %% ../../nbs/analysis/09_permutation.ipynb #d67a059e
 def _rotated(hits: Array, true: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
     "One run's summed hits, under `count` random rotations of its targets."
     trial = np.arange(len(true))
@@ -51,16 +51,20 @@ def _rotated(hits: Array, true: Array, weights: Array, count: int, rng: np.rando
     return rng.choice(by_shift, count)
 
 
-def _exchanged(hits: Array, true: Array, weights: Array, groups: Array, count: int, rng: np.random.Generator) -> Array:
-    "The summed hits, under `count` random exchanges of targets between the `groups`."
+def _exchanged(fold: HeldOut, hits: Array, weights: Array, unit: str, count: int, rng: np.random.Generator) -> Array:
+    "The summed hits, under `count` random exchanges of targets between sessions, or between the runs of each."
+    true = fold.true
+    groups = stretches(fold.trials, unit)[fold.trials.rows]
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     mean_hits = np.zeros((len(first), hits.shape[1]))  # (groups, candidates)
     np.add.at(mean_hits, group, hits / np.bincount(group)[group, None])
     targets = true[first]
     group_weights = np.bincount(group, weights)
-    return np.array([group_weights @ mean_hits[rng.permutation(len(first)), targets] for _ in range(count)])
+    sessions = stretches(fold.trials)[fold.trials.rows[first]] * (unit == "run")  # rising, as the groups are
+    orders = (np.lexsort((rng.random(len(first)), sessions)) for _ in range(count))
+    return np.array([group_weights @ mean_hits[order, targets] for order in orders])
 
-# %% ../../nbs/analysis/09_permutation.ipynb #4ae8dc8c
+# %% ../../nbs/analysis/09_permutation.ipynb #ce8b7578
 FOLD_VARIANCE = 2
 
 
@@ -79,7 +83,7 @@ def null_scores(
         true = fold.true
         weights = target_weights[fold.trials.images]
         if unit:
-            totals += _exchanged(hits, true, weights, stretches(fold.trials, unit)[fold.trials.rows], permutations, rng)
+            totals += _exchanged(fold, hits, weights, unit, permutations, rng)
             continue
         runs = run_numbers(fold.trials)
         for run in np.unique(runs):

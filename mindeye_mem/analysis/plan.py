@@ -105,7 +105,7 @@ class Plan:
             periods = np.arange(len(trials)) * 10 // len(trials)
         return Sampling(clusters, periods, self.target_weights[trials.images], FOLD_VARIANCE).part(self.positions)
 
-# %% ../../nbs/analysis/10_plan.ipynb #759ecf4c
+# %% ../../nbs/analysis/10_plan.ipynb #91f1176f
 def _clock_hits(plan: Plan, pool: int) -> Array | None:
     if not share_an_order(plan.trials, plan.target.describe):
         return None
@@ -121,7 +121,7 @@ def _clock_hits(plan: Plan, pool: int) -> Array | None:
         raise InputError(
             f"The runs show their targets in the same order: the time within a run alone names {score:.0%} of them. "
             "Any trend in the scanner or the person would pass for decoding, so no score can be trusted. "
-            "Add runs in another order."
+            "Add runs in another order. If the rows are only sorted by condition, give --betas_order condition."
         )
     return np.concatenate(hits) if score > 1.1 * np.mean(guesses) else None
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_regions', 'reliability']
 
-# %% ../../nbs/analysis/05_regions.ipynb #1824926d
+# %% ../../nbs/analysis/05_regions.ipynb #12bb1f31
 import os
 import re
 from collections.abc import Mapping
@@ -16,29 +16,31 @@ from typing import Any
 import numpy as np
 
 from ..data.arrays import blocks, thinned
-from ..data.trials import Grid, Trials
-from ..datasets.images import check_grid, read_map
+from ..data.trials import Trials
 from ..errors import InputError, listed, warn
 from ..files import Array, user_path
+from ..readers.masks import on_grid, read_map
 
-# %% ../../nbs/analysis/05_regions.ipynb #1262b4e0
+# %% ../../nbs/analysis/05_regions.ipynb #6b0f9322
 def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
     "The value at each column of the betas, and all positive values, also those outside the betas' mask."
     subject = trials.subjects[0]
     source = user_path(source) if isinstance(source, str | os.PathLike) else source
-    (values, affine), grid = read_map(source, f"The region {name}"), trials.recording.grids.get(subject)
-    if (values % 1).any():
+    found = read_map(source, f"The region {name}")
+    grid = trials.recording.grids.get(subject)
+    count = trials.recording.voxels[subject]
+    if (found.values % 1).any():
         raise InputError(f"The region {name} has fractions, as a probability map has. Threshold it to 0 and 1.")
-    levels = np.unique(values[values > 0])
-    if values.shape == (count := trials.recording.voxels[subject],):
-        return values, levels
+    levels = np.unique(found.values[found.values > 0])
+    of_a_hemisphere = found.lists_vertices or (found.hemisphere and grid and grid.hemispheres)
+    if found.values.shape == (count,) and not of_a_hemisphere:
+        return found.values, levels
     if grid is None:
         raise InputError(
-            f"The region {name} has shape {values.shape}, but the betas came with no mask to place it by. "
+            f"The region {name} has shape {found.values.shape}, but the betas came with no mask to place it by. "
             f"Read them with --mask, or give a value for each of their {count} voxels."
         )
-    check_grid(Grid(values > 0, affine), grid.mask.shape, grid.affine)
-    return np.asarray(values[grid.cells]), levels
+    return np.asarray(on_grid(found, grid)[grid.cells]), levels
 
 
 def _name(source: Any, number: int) -> str:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Describe', 'thumbnails', 'unit_rows', 'reach', 'design_reach', 'leaks_drift']
 
-# %% ../../nbs/data/09_neighbours.ipynb #7c2ce16e
+# %% ../../nbs/data/09_neighbours.ipynb #88edb08a
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -76,17 +77,24 @@ def reach(trials: Trials, describe: Describe) -> int:
             return lag - 1
     return longest
 
-# %% ../../nbs/data/09_neighbours.ipynb #ca4eaf51
+# %% ../../nbs/data/09_neighbours.ipynb #2faf74ea
 def _one_hot(column: str) -> Describe:
     return lambda trials: pd.get_dummies(trials.table[column], dummy_na=True).to_numpy(float)
 
 
+def _names_categories(trials: Trials, name: str) -> bool:
+    values = trials.table[name]
+    if name in ("subject", "split", "stim_file") or not 2 <= values.astype(str).nunique() <= len(trials) / 4:
+        return False
+    if re.search("cond|label|categ|class|type|target", name.lower()):
+        return True
+    return bool(values.dtype.kind not in "fiub" and values.groupby(run_numbers(trials)).nunique().max() > 1)
+
+
 def design_reach(trials: Trials) -> int:
-    "The longest reach of the labelled trials' pictures, and of any column of text that groups them."
+    "The longest reach of the labelled trials' pictures, and of any column that groups them."
     trials = trials.labelled
-    others = trials.table.drop(columns=["subject", "split", "stim_file"], errors="ignore")
-    texts = others.select_dtypes(exclude=["number", "bool"])
-    ways = [_one_hot(name) for name in texts if 2 <= texts[name].astype(str).nunique() <= len(trials) / 4]
+    ways = [_one_hot(name) for name in trials.table if _names_categories(trials, name)]
     if trials.recording.stimuli is not None:
         ways.append(thumbnails)
     return max((reach(trials, describe) for describe in ways), default=0)

@@ -6,13 +6,15 @@
 __all__ = ['PICTURE_SUFFIXES', 'read_picture', 'write_picture', 'square', 'Stimuli', 'FileStimuli', 'visible_files',
            'picture_folder', 'ArrayStimuli', 'JoinedStimuli', 'identities', 'merge_copies']
 
-# %% ../../nbs/data/02_stimuli.ipynb #555a3b11
+# %% ../../nbs/data/02_stimuli.ipynb #b7343efb
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,17 +26,26 @@ from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading
 from ..files import Array, PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
 
-# %% ../../nbs/data/02_stimuli.ipynb #73827724
+# %% ../../nbs/data/02_stimuli.ipynb #3fd1b0ec
 _MAX_PIXELS = 80_000_000
+
+
+def _open_picture(path: Path) -> Any:
+    too_large = InputError(f"{path} is above the limit of {_MAX_PIXELS:,} pixels. Shrink it.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            file = Image.open(path)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    if file.width * file.height > _MAX_PIXELS:
+        file.close()
+        raise too_large
+    return file
 
 
 def read_picture(path: Path, side: int = 0) -> Array:
     "A picture file as (3, height, width) floats in [0, 1]. A huge one may be reduced, to no less than `side`."
-    with reading(f"the picture {path}"), Image.open(path) as file:
-        if file.width * file.height > _MAX_PIXELS:
-            raise InputError(
-                f"{path} is {file.width} x {file.height}, above the limit of {_MAX_PIXELS:,} pixels. Shrink it."
-            )
+    with reading(f"the picture {path}"), _open_picture(path) as file:
         factor = min(file.size) // max(side, 1024) if side and file.mode in ("L", "RGB", "RGBA", "CMYK") else 1
         if factor > 1 and "transparency" not in file.info:
             picture = file.reduce(factor)  # as bytes, before floats take twelve a pixel

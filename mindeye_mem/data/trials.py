@@ -25,7 +25,7 @@ from ..errors import InputError, listed, note, warn
 from ..files import Array, natural
 from ..settings import Subject
 
-# %% ../../nbs/data/03_trials.ipynb #e3f3d75a
+# %% ../../nbs/data/03_trials.ipynb #df9a8b71
 @dataclass(frozen=True, eq=False)
 class Grid:
     "Where a subject's voxels lie: a boolean volume or surface whose true cells, in `order`, are the betas' columns."
@@ -34,6 +34,7 @@ class Grid:
     affine: Array | None = None
     order: Literal["C", "F"] = "C"  # NumPy's or MATLAB's
     surface: Any = None  # a CIFTI file's axis of brain models, or the number of vertices in each GIFTI file
+    hemispheres: Mapping[str, Array] = field(default_factory=dict)  # for `left` and `right`, each vertex's cell
 
     @property
     def cells(self) -> tuple[Array, ...]:

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['run_caveats', 'scorable', 'scored_fingerprint']
 
-# %% ../../nbs/decoding/13_caveats.ipynb #1dfb1fcd
+# %% ../../nbs/decoding/13_caveats.ipynb #ad7b592c
 import numpy as np
 import pandas as pd
 
 from ..data.known import held_out
+from ..data.neighbours import leaks_drift, thumbnails
 from ..data.splits import design_digest, scored_digest
 from ..data.stimuli import identities
 from ..data.trials import Trials
@@ -46,7 +47,19 @@ def run_caveats(fitted: DecoderRun, trials: Trials) -> list[str]:
     trained = Trials(trials.recording, np.flatnonzero(fitted.past_split(trials) == "train"))
     return notes * bool(learned.any()) + fitted.changes(trials) + caveats(trained, trials, shared)
 
-# %% ../../nbs/decoding/13_caveats.ipynb #4a0c734a
+# %% ../../nbs/decoding/13_caveats.ipynb #ed51e533
+def _check_no_drift(fitted: DecoderRun, trials: Trials) -> None:
+    "Refuse trials that sit among alike training trials, however they were picked."
+    trained = Trials(trials.recording, np.flatnonzero(fitted.past_split(trials) == "train")).labelled
+    both = Trials(trials.recording, np.union1d(trained.rows, trials.rows))
+    is_trained = np.isin(both.rows, trained.rows)
+    if leaks_drift(both, [(np.flatnonzero(is_trained), np.flatnonzero(~is_trained))], thumbnails):
+        raise InputError(
+            "These trials sit among training trials that show the same or alike pictures, so drift alone would "
+            "decode them. Fit again with whole runs held out, as `split` does for such a design."
+        )
+
+
 def scorable(fitted: DecoderRun, trials: Trials) -> Trials:
     "The labelled trials that may be scored, with their pictures as the run sees them."
     fitted.check(trials)
@@ -63,6 +76,7 @@ def scorable(fitted: DecoderRun, trials: Trials) -> Trials:
             "If they were scanned anew, give them another session number."
         )
     trials = held_out(trials.labelled, fitted.learned(trials.labelled))
+    _check_no_drift(fitted, trials)
     for caveat in run_caveats(fitted, trials):
         if caveat not in (SIMULATED, *fitted.changes(trials)):
             warn(caveat)

@@ -6,7 +6,7 @@
 __all__ = ['band_encoder', 'FitInputs', 'encode_subject', 'read_forms', 'standardised_subjects', 'cleaned_windows',
            'copy_closed_forms']
 
-# %% ../../nbs/decoding/05_closed.ipynb #c68aa945
+# %% ../../nbs/decoding/05_closed.ipynb #24b69107
 import shutil
 from collections.abc import Mapping
 from functools import partial
@@ -19,13 +19,13 @@ import torch
 from ..data.arrays import blocks, thinned
 from ..data.trials import Trials
 from ..data.windows import Scaler, Windows
-from ..datasets.images import map_suffix
 from ..datasets.write import write_map
 from .encoding import Encoded, fit_encoding
 from .task import Targets
 from ..errors import InputError
 from ..files import Array, atomic
 from ..models.closed import ClosedForm, cleaned, from_tensors
+from ..readers.images import map_suffix
 from ..runs import Run
 from ..settings import Subject, TargetConfig, WindowConfig, subject_label, subject_text
 from ..targets.cache import cached

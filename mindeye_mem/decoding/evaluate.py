@@ -6,7 +6,7 @@
 __all__ = ['by_subject', 'mean_picture', 'window_subsets', 'evaluate', 'gallery_scores', 'retrieved_images', 'top1_hits',
            'cosine_hits', 'lag_table', 'sensitivity']
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #e915b89c
+# %% ../../nbs/decoding/14_evaluate.ipynb #cab76c0b
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ..data.arrays import blocks
-from ..data.history import repeated, run_numbers
+from ..data.history import repeated, run_numbers, stretches
 from ..data.neighbours import thumbnails
 from ..data.trials import Trials
 from .caveats import scorable
@@ -25,7 +25,14 @@ from .identify import Gallery, open_gallery
 from .run import DecoderRun
 from ..devices import quick_products
 from ..errors import InputError, progress, reading
-from ..eval.chance import chance_hits, clock_scores, is_balanced, possible_hits, share_an_order
+from mindeye_mem.eval.chance import (
+    chance_hits,
+    clock_scores,
+    is_balanced,
+    possible_hits,
+    session_chance,
+    share_an_order,
+)
 from ..eval.images import TWO_WAY
 from ..eval.retrieval import POOL, outranking, retrieval, similarities, top_k
 from ..eval.scores import Results, chosen_metrics, column_subsets, picture_figures, score_row
@@ -88,7 +95,7 @@ def _streamed(gallery: Gallery, trials: Trials, own: Array) -> tuple[Tensor, Ten
     totals = averaged(cosines * lengths[:, None], own) * torch.from_numpy(np.bincount(own))[:, None]
     return scores, cosines, latents, totals / summed[:, None].clamp(min=1e-12)
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #460cf658
+# %% ../../nbs/decoding/14_evaluate.ipynb #8b62efe3
 SHARED_ORDER = "the runs show their pictures in much the same order, so chance is what the time in the run gives"
 
 
@@ -110,7 +117,22 @@ def _clock(fitted: DecoderRun, trials: Trials, pool: int) -> Array | None:
     return scores if top_k(outranking(scores, own), len(images), pool).mean() > 1.1 / pool else None
 
 
-def _retrieval(scores: Array, cosines: Array, clock: Array | None, sampling: Sampling, pool: int) -> _Retrieval:
+def _ties_to_training(fitted: DecoderRun, trials: Trials) -> tuple[Array, Array]:
+    "Each trial's session, or -1 if that had no part in training; and whether its picture had."
+    trained = Trials(trials.recording, np.flatnonzero(fitted.past_split(trials) == "train"))
+    sessions = stretches(trials)
+    in_training = np.isin(sessions[trials.rows], sessions[trained.rows])
+    return np.where(in_training, sessions[trials.rows], -1), np.isin(trials.images, trained.images)
+
+
+def _retrieval(
+    scores: Array,
+    cosines: Array,
+    clock: Array | None,
+    sampling: Sampling,
+    pool: int,
+    ties: tuple[Array, Array] | None = None,
+) -> _Retrieval:
     own = sampling.images
     by_clock = {} if clock is None else retrieval(clock, own, pool)
     found = _Retrieval(sampling, {}, {})
@@ -122,13 +144,15 @@ def _retrieval(scores: Array, cosines: Array, clock: Array | None, sampling: Sam
             chance = np.full(len(own), min(1, k / pool))
             if metric.startswith("brain") and not is_balanced(own):
                 chance = chance_hits(possible_hits(values, pool, k), own)
+            if metric.startswith("brain") and ties and np.ptp(ties[0]):
+                chance = session_chance(possible_hits(values, pool, k), own, *ties, chance)
             if by_clock and by_clock[metric].mean() > chance.mean():
                 chance = by_clock[metric]
             found.hits[prefix + metric] = hits
             found.chance[prefix + metric] = chance
     return found
 
-# %% ../../nbs/decoding/14_evaluate.ipynb #ed8815e7
+# %% ../../nbs/decoding/14_evaluate.ipynb #074b47b8
 def _retrieval_row(scored: str, metric: str, found: _Retrieval, pool: int, chosen: Array) -> dict[str, Any]:
     chance = found.chance[metric][chosen]
     level = chance.mean() if np.ptp(chance) else chance[0]
@@ -146,7 +170,8 @@ def _subject(
     clock = _clock(fitted, trials, pool)
 
     sampling = Sampling(own, run_numbers(trials))
-    single = _retrieval(_comparable(fitted, scores, cosines.numpy()), cosines.numpy(), clock, sampling, pool)
+    comparable = _comparable(fitted, scores, cosines.numpy())
+    single = _retrieval(comparable, cosines.numpy(), clock, sampling, pool, _ties_to_training(fitted, trials))
     retrievals = {"single trials": single}
     pictures = {"single trials": (fitted.pictures(latents), sampling)}
     if len(gallery.images) < len(own):

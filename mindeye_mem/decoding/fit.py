@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrained_parts', 'frozen_networks', 'fill_cache', 'plan_memory', 'place', 'fit_decoder']
 
-# %% ../../nbs/decoding/12_fit.ipynb #b3616647
+# %% ../../nbs/decoding/12_fit.ipynb #e286fe8e
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -27,7 +27,7 @@ from ..datasets.record import data_facts, store_data
 from .closed import FitInputs, band_encoder, cleaned_windows, copy_closed_forms
 from .join import join_network
 from .networks import Design
-from .new_betas import scale_fault
+from .new_betas import check_run_scales, scale_fault
 from .run import DecoderRun, build_network
 from .task import Targets
 from ..devices import quick_products
@@ -255,7 +255,7 @@ def _learning_parts(parts: Split, design: Design, inherited: list[pd.DataFrame])
         warn(f"{count} of the {len(test)} test trials cannot be scored: an earlier run has learned from them.")
     return Split(train, valid[~stale], test)
 
-# %% ../../nbs/decoding/12_fit.ipynb #7ce4927d
+# %% ../../nbs/decoding/12_fit.ipynb #ac403144
 def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) -> Run:
     "Train a decoder, or finish one, in the folder that `config` names. A `twin` run lends it its closed forms."
     team = join_team()
@@ -266,6 +266,9 @@ def fit_decoder(config: DecodeConfig, parts: Split, twin: Path | None = None) ->
     inherited = splits_of(config.init_from, config.pretrained) if design.trained else []
     learning = _learning_parts(parts, design, inherited)
     labelled = [view.labelled for view in learning]
+    may_standardise = config.standardise_runs is None and design.encodes and config.slots
+    if not (config.standardise_runs or may_standardise):
+        check_run_scales(learning.train)
     encoder, codec = frozen_networks(config, learning.train)
     bands = band_encoder(config) if design.encodes else None
     scaler, facts = pretrained_parts(config, parts) if config.pretrained else (_scaler(config, learning.train), Facts())

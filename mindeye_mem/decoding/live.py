@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live']
 
-# %% ../../nbs/decoding/16_live.ipynb #9a8cf4d9
+# %% ../../nbs/decoding/16_live.ipynb #796c2b05
 import os
 from collections import deque
 from dataclasses import dataclass, replace
@@ -17,7 +17,6 @@ import torch
 
 from ..data.trials import Trials
 from ..data.windows import SHORTEST_RUN, RunMoments, Window
-from ..datasets.images import check_grid, is_image, open_image, read_image, read_mask
 from ..datasets.record import stored_grid
 from .identify import ABSENT, check_ranking, energies_of, open_gallery, ranking
 from .new_betas import ENOUGH_TRIALS, dead_voxel_fault, scale_fault
@@ -26,6 +25,8 @@ from ..errors import InputError, note, reading, warn
 from ..eval.plots import render_pictures
 from ..eval.report import embedded
 from ..files import Array, PathLike, atomic, user_path
+from ..readers.images import check_grid, is_image, open_image, read_image, turned
+from ..readers.masks import read_mask
 from ..settings import Subject
 
 # %% ../../nbs/decoding/16_live.ipynb #d6429969
@@ -53,7 +54,7 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/16_live.ipynb #145b3840
+# %% ../../nbs/decoding/16_live.ipynb #389af6d3
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
@@ -71,7 +72,7 @@ class Live:
         self._fitted, self._subject, self._top, self._count = fitted, subject, top, 0
         self._grid = stored_grid(fitted.run, subject)
         if mask is not None:
-            grid = read_mask(user_path(mask) if isinstance(mask, str | os.PathLike) else mask)
+            grid = read_mask(user_path(mask) if isinstance(mask, str | os.PathLike) else mask).grid
             fitted.check_mask(subject, grid)
             self._grid = replace(grid, order=self._grid.order if self._grid else "C")
         self._gallery = None
@@ -132,6 +133,8 @@ class Live:
     def _fault(self, betas: Array) -> str:
         scaler = self._fitted.scaler
         fault = scale_fault(betas, scaler, self._subject)
+        if self._subject in self._fitted.standardised and np.ptp(betas) > 0:  # its run's scale will not matter
+            fault = ""
         self._recent_betas.append(betas.copy())
         return fault or dead_voxel_fault(np.concatenate(self._recent_betas), scaler, self._subject)
 
@@ -157,7 +160,9 @@ class Live:
             raise InputError(f"This trial has shape {values.shape}. For volumes, give `live` the betas' `mask`.")
         if grid is None:
             return values.reshape(1, -1)
-        check_grid(grid, values.shape[:3] if values.shape[3:] == (1,) else values.shape, getattr(image, "affine", None))
+        values = values[..., 0] if values.shape[3:] == (1,) else values
+        values, affine = turned(values, getattr(image, "affine", None), grid.affine)
+        check_grid(grid, values.shape, affine)
         return values[grid.cells].reshape(1, -1)
 
     @torch.no_grad()

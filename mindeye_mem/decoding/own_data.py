@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['data_for', 'RunData']
 
-# %% ../../nbs/decoding/08_own_data.ipynb #82c378a3
+# %% ../../nbs/decoding/08_own_data.ipynb #f79d8f8f
 import itertools
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def data_for(config: DataConfig, **given: Any) -> DataConfig:
         values |= {"demo": False, "trust": False}
     return DataConfig.of(values | given)
 
-# %% ../../nbs/decoding/08_own_data.ipynb #b79e9926
+# %% ../../nbs/decoding/08_own_data.ipynb #8c96078f
 class RunData:
     "What a decoder's run knows of its data. `settings` may say where its frozen networks and cache are now."
 
@@ -147,18 +148,31 @@ class RunData:
         self.check(trials)
         return autocorrelation(trials, self.scaler, self.config.num_past, self.config.history_scope)
 
+    def _read_as_then(self, config: DataConfig, need_pictures: bool) -> Trials:
+        "Earlier formats took for granted what must now be said. The run's fingerprint tells which answer it took."
+        try:
+            return read_as(config, need_pictures)
+        except InputError:
+            answers: list[dict[str, Any]] = [{"voxel_order": "matlab"}, {"betas_order": "none"}]
+            answers += [{"columns": [*config.columns, pair]} for pair in ("stim_index=stim_index", "subject=")]
+            for answer in answers if self.run.facts["format"] < 3 else ():
+                with suppress(InputError):
+                    trials = read_as(config.changed(**answer), need_pictures)
+                    if fingerprint(trials.recording.digests) == self.run.facts.get("betas"):
+                        return trials
+            raise
+
     def read(self, need_pictures: bool = True, **given: Any) -> Trials:
         "The run's own data, or those that `given` names."
         config = data_for(self.config, **given)
+        if not (config.data_path or config.betas) and (self.run.path / "data").is_dir():
+            config = config.changed(data_path=str(self.run.path / "data"))
         if config.data_path or config.demo or config.betas:
-            grid = stored_grid(self.run, self.scaler.subjects[0])
-            if grid and grid.order == "F" and config.voxel_order == "auto" and "data_path" not in given:
-                config = config.changed(voxel_order="matlab")  # which runs of format 2 took for granted
-            return read_as(config, need_pictures)
+            return self._read_as_then(config, need_pictures)
         if self.run.facts.get("simulation"):
             return simulate(**self.run.facts["simulation"])
         raise InputError(
-            f"{self.run.path} comes without data. Name some with --data_path, or pass the trials. "
+            f"{self.run.path} comes without data. Name some with --data_path, or pass the trials where they are taken. "
             "To keep trials from memory with a run, call its `save(path, data=True)`."
         )
 

@@ -6,7 +6,7 @@
 __all__ = ['score_row', 'column_subsets', 'write_csv', 'Results', 'chosen_metrics', 'picture_figures', 'score_pictures', 'score',
            'check_not_results']
 
-# %% ../../nbs/eval/06_scores.ipynb #8de3da9c
+# %% ../../nbs/eval/06_scores.ipynb #a8fcf1db
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,12 +20,12 @@ import torch
 from torch import Tensor
 
 from ..data.stimuli import ArrayStimuli, FileStimuli, Stimuli, merge_copies, picture_folder
-from ..datasets.formats import read_array
 from ..devices import default_device
 from ..errors import InputError, listed, note, reading, warn
 from .images import METRICS, PIXEL_METRICS, TWO_WAY, scorer
 from .statistics import Sampling, estimate, estimate_share
 from ..files import Array, PathLike, check_output, natural, read_json, user_path, write_json, write_text
+from ..readers.formats import read_array
 
 # %% ../../nbs/eval/06_scores.ipynb #92a9cbba
 def score_row(
@@ -154,14 +154,14 @@ def picture_figures(
                 rows.append(score_row(name, metric, values, sampling, note="lower is better"))
     return rows, scores
 
-# %% ../../nbs/eval/06_scores.ipynb #c6c2d1b5
+# %% ../../nbs/eval/06_scores.ipynb #f99d13b8
 def _collection(source: Any) -> Stimuli:
     if isinstance(source, str | os.PathLike):
         if (path := user_path(source)).is_dir():
             return picture_folder(path)
         with reading(path, "Expected one tensor of pictures."):
             pickled = path.suffix in (".pt", ".pth")
-            source = torch.load(path, "cpu", weights_only=True) if pickled else read_array(path, "pictures")[0]
+            source = torch.load(path, "cpu", weights_only=True) if pickled else read_array(path, "pictures")
     if isinstance(source, Tensor):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     with reading("the pictures", "Expected a folder, a file, or an array of pictures of one size."):

@@ -17,20 +17,21 @@ from ..data.trials import Trials
 from ..data.windows import Scaler
 from ..files import Array
 
-# %% ../../nbs/eval/02_statistics.ipynb #60c1b73f
+# %% ../../nbs/eval/02_statistics.ipynb #f84fece4
 def _half_width(
     deviations: Array,  # (trials,), each one's part of the mean's error; they sum to 0
     clusters: Array,  # (trials,)
     level: float,
+    fewest_degrees: int = 1,
 ) -> float:
     totals = np.bincount(np.unique(clusters, return_inverse=True)[1], deviations)
     count = len(totals)
     if count < 2:
         return np.nan
     standard_error = np.sqrt(count / (count - 1) * (totals**2).sum())
-    return float(stdtrit(count - 1, (1 + level) / 2) * standard_error)
+    return float(stdtrit(max(count - 1, fewest_degrees), (1 + level) / 2) * standard_error)
 
-# %% ../../nbs/eval/02_statistics.ipynb #337c64ea
+# %% ../../nbs/eval/02_statistics.ipynb #41bcce9c
 class Estimate(NamedTuple):
     "A mean and its interval."
 
@@ -68,8 +69,10 @@ def estimate(scores: Array, sampling: Sampling, level: float = 0.95) -> Estimate
     deviations = (by_seed.mean(0) - mean) * weights / weights.sum()
     half_width = _half_width(deviations, images, level)
     if runs is not None:
-        periods = runs if np.ptp(runs) else np.arange(len(runs)) * 10 // len(runs)
+        few_runs = len(np.unique(runs)) < 4
+        periods = np.arange(len(runs)) * 10 // len(runs) if few_runs else runs
         by_period = _half_width(deviations, periods, level)
+        by_period = np.fmax(by_period, _half_width(deviations, runs, level, fewest_degrees=3))
         by_both = _half_width(deviations, images * (periods.max() + 1) + periods, level)
         half_width = np.sqrt(np.max([half_width**2 + by_period**2 - by_both**2, half_width**2, by_period**2]))
     if len(seed_means) > 1:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Weights', 'snapshot', 'write_weights', 'read_weights', 'restore', 'Checkpoints', 'loaded']
 
-# %% ../../nbs/train/04_checkpoint.ipynb #9e022471
+# %% ../../nbs/train/04_checkpoint.ipynb #0ef32a4d
 import shutil
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..errors import InputError, MindEyeError, reading, warn
-from ..files import atomic, checksum, fingerprint, flush, read_json, write_json
+from ..files import atomic, atomic_folder, checksum, fingerprint, flush, read_json, write_json
 from .team import Team, whole
 
 # %% ../../nbs/train/04_checkpoint.ipynb #23762f4e
@@ -65,19 +65,14 @@ def restore(live: Mapping[str, Any], path: Path) -> None:
                 saved = distribute_tensor(saved, tensor.device_mesh, tensor.placements, src_data_rank=None)
             tensor.copy_(saved)
 
-# %% ../../nbs/train/04_checkpoint.ipynb #02dfd06f
+# %% ../../nbs/train/04_checkpoint.ipynb #b8ab356b
 def _write(folder: Path, files: Mapping[str, Weights], position: Mapping[str, Any]) -> None:
-    partial = folder.with_name(f".partial-{folder.name}")
-    try:
+    with atomic_folder(folder) as partial:
         for name, tensors in files.items():
             write_weights(partial / name, tensors)
         content = {"position": position, "checksums": {name: checksum(partial / name) for name in files}}
         write_json(partial / "manifest.json", content | {"digest": fingerprint(content)})
-        flush(partial)
-        partial.rename(folder)
-        flush(folder.parent)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    flush(folder.parent)
 
 
 def _verified(folder: Path) -> dict[str, Any]:
