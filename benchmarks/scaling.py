@@ -3,12 +3,12 @@
 Usage: python benchmarks/scaling.py [JOB ...]. Each measurement is a process of its own, on one core.
 """
 
-import multiprocessing
 import os
 import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nibabel as nib
@@ -112,8 +112,8 @@ if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"
     for job in sys.argv[1:] or JOBS:
         usual = JOBS[job][1]
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            small, large = (pool.apply(measure, (job, runs)) for runs in (usual, 10 * usual))
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            small, large = pool.map(measure, [job, job], [usual, 10 * usual])
         print(
             f"{job} (simulated): {usual} runs {small[0]:.2f} s, {small[1]:.0f} MiB; "
             f"{10 * usual} runs {large[0]:.2f} s, {large[1]:.0f} MiB; {large[0] / small[0]:.1f} times",

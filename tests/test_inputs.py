@@ -199,7 +199,7 @@ def test_glmsingle(masked, cli):
 
 
 def test_a_matlab_matrix_of_bdpy_is_refused():
-    savemat("s/Subject1.mat", {"dataSet": BETAS, "metaData": {"key": "Run"}})
+    savemat("s/Subject1.mat", {"dataSet": BETAS, "metaData": {"key": "Run", "value": np.eye(2, 12)}})
     with pytest.raises(mm.InputError, match="labels beside the voxels"):
         mm.read("s", betas="Subject1.mat", betas_key="dataSet")
 
@@ -326,7 +326,7 @@ SURPRISING = {
     "is subject 2's": lambda: (without("events.tsv"), put("s/sub-02_run-1_events.tsv", {"stim_file": NAMES})),
     "'subject' is 2": lambda: put("s/events.tsv", {"subject": 2, "stim_file": NAMES}),
     "an atlas": lambda: put("s/mask.nii.gz", nifti(MASK * np.arange(1, 5))),
-    "probabilities": lambda: put("s/mask.nii.gz", nifti(MASK * np.linspace(0.1, 0.9, 4))),
+    "probabilities": lambda: put("s/mask.nii.gz", nifti(MASK * np.linspace(1, 0.6, 4))),
 }
 
 

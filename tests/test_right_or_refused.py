@@ -242,3 +242,23 @@ def test_a_memory_that_gives_nan_is_named():
 
     with pytest.raises(mm.MindEyeError, match="the memory .*Undefined"):
         mm.Decoder("tiny", memory=Undefined, num_epochs=1).fit(parts().train)
+
+
+def test_a_split_by_hand_that_cuts_through_blocks_is_refused():
+    shown = np.tile(np.arange(12), 2).repeat(10)
+    events = pd.DataFrame({"run": np.arange(240) // 60, "stim_index": shown})
+    drift = np.random.default_rng(0).normal(size=(240, 40)).cumsum(0)
+    trials = mm.read(betas=drift, events=events, stimuli=PICTURES.repeat(2, 1).repeat(2, 2))
+    held_out = np.arange(240) % 5 == 2
+    with pytest.raises(mm.InputError, match="drift"):
+        mm.Encoding("tiny").fit(trials[~held_out]).evaluate(trials[held_out])
+
+
+def test_a_run_on_another_scale_is_refused_unless_runs_are_standardised():
+    runs = np.arange(150) // 30
+    betas = BETAS * np.where(runs == 1, 50, 1)[:, None]
+    events = EVENTS.assign(run=runs)
+    train, _, test = mm.split(mm.read(betas=betas, events=events, stimuli=PICTURES.repeat(2, 1).repeat(2, 2)))
+    with pytest.raises(mm.InputError, match="times as much as the others"):
+        mm.Ridge("tiny").fit(train)
+    assert mm.Encoding("tiny", standardise_runs=True).fit(train).evaluate(test)["value"][0] > 0.5

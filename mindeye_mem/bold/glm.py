@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['MOST_INFLATION', 'RunDesign', 'run_design', 'windows', 'weights', 'inflation', 'measured', 'mixing']
 
-# %% ../../nbs/bold/01_glm.ipynb #bccb7587
+# %% ../../nbs/bold/01_glm.ipynb #eff565b9
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import orth
 
 from ..files import Array

@@ -50,9 +50,11 @@ def _gains(band: Tensor) -> Tensor:
     gains = 1 / (deviation + 0.1 * deviation.mean())
     return gains / (gains * deviation).square().sum().sqrt()
 
-# %% ../../nbs/models/06_fields.ipynb #7867b240
+# %% ../../nbs/models/06_fields.ipynb #8917ae50
 def field_windows(layout: Sequence[tuple[int, int]]) -> Tensor:
-    "The (36, features) weights of the windows, for bands with these channels and grids."
+    "The (windows, features) weights of the windows, for bands with these channels and grids."
+    if all(grid == 1 for _, grid in layout):  # features without a place look the same through every window
+        return torch.ones(1, sum(channels for channels, _ in layout))
 
     def centres(grid: int) -> Tensor:
         return torch.cartesian_prod(*[(torch.arange(grid) + 0.5) / grid] * 2)
