@@ -36,10 +36,10 @@ class RunDesign:
         "Which volumes a confound removes whole, as one for a spike of motion does."
         return np.asarray((self.nuisance**2).sum(1) > 0.999)
 
-# %% ../../nbs/bold/01_glm.ipynb #722e67bb
+# %% ../../nbs/bold/01_glm.ipynb #df01d5fe
 def _basis(columns: Array) -> Array:
     "An orthonormal basis of the columns and a constant."
-    varying = columns[:, np.ptp(columns, axis=0) > 0]
+    varying = columns[:, np.ptp(columns, axis=0) > 1e-6 * np.abs(columns).max(0)]  # by more than their rounding
     centred = np.column_stack([np.ones(len(columns)), varying - varying.mean(0)])
     return np.asarray(orth(centred / np.linalg.norm(centred, axis=0), rcond=1e-6))
 

@@ -44,7 +44,7 @@ class Scan:
         "How long the run lasts."
         return self.tr * len(self.times)
 
-# %% ../../nbs/bold/02_scans.ipynb #3dbf5bc5
+# %% ../../nbs/bold/02_scans.ipynb #c39414a2
 def header_tr(path: Path) -> float:
     "The TR in an image's header, in seconds; 0 if it states no unit."
     import nibabel
@@ -61,7 +61,7 @@ def header_tr(path: Path) -> float:
 
 def volume_times(path: Path, sidecar: Mapping[str, Any], config: BetasConfig) -> Array:
     "When each of a scan's volumes was taken."
-    shape = getattr(open_image(path), "shape", ())
+    shape: Sequence[int] = getattr(open_image(path), "shape", ())
     if len(shape) != 4 or shape[3] < 3:
         raise InputError(f"{path} has shape {shape}. Expected a 4-D series of volumes.")
     tr = config.tr or sidecar.get("RepetitionTime")

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['timed_events']
 
-# %% ../../nbs/bold/05_timing.ipynb #49c804a5
+# %% ../../nbs/bold/05_timing.ipynb #c7f50d8f
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,8 @@ from ..readers.pictures import PictureFolder, with_picture_column
 from ..readers.run_tables import joined_cells, named_cells
 from ..settings import BetasConfig, Subject
 
-# %% ../../nbs/bold/05_timing.ipynb #c8ef221b
-def _rows_of(scan: Scan, cells: pd.DataFrame, place_columns: dict[str, object]) -> pd.DataFrame:
+# %% ../../nbs/bold/05_timing.ipynb #f46e1484
+def _rows_of(scan: Scan, cells: pd.DataFrame, place_columns: dict[Any, object]) -> pd.DataFrame:
     "The rows of a table of several runs that are this scan's."
     for role, place in zip(("session", "run"), place_in_time(scan.path)):
         if place and role in place_columns:

@@ -47,20 +47,22 @@ def is_surface(image: Any) -> bool:
     "Whether nibabel's image is GIFTI or CIFTI."
     return not hasattr(image, "affine")
 
-# %% ../../nbs/readers/10_images.ipynb #91378278
+# %% ../../nbs/readers/10_images.ipynb #7d26c20d
 @contextmanager
 def streamed(image: Any) -> Iterator[Any]:
     "Yield a volume's values, to be sliced in their order. A file that fails its checksum is refused on leaving."
     import nibabel
+    from nibabel.filename_parser import splitext_addext
+    from nibabel.openers import ImageOpener
 
     name = image.get_filename()
     if not name or not nibabel.is_proxy(image.dataobj):
         yield image.dataobj
         return
-    with reading(name), nibabel.openers.ImageOpener(name) as stream:
+    with reading(name), ImageOpener(name) as stream:
         files = image.file_map | {"image": nibabel.FileHolder(name, stream.fobj)}
         yield type(image).from_file_map(files, mmap=False).dataobj
-        if nibabel.filename_parser.splitext_addext(name)[2] or name.lower().endswith(".mgz"):
+        if splitext_addext(name)[2] or name.lower().endswith(".mgz"):
             while stream.read(2**24):
                 pass
 

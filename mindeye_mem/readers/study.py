@@ -73,10 +73,10 @@ def _without_events(count: int, parts: Parts, config: DataConfig, folder: Pictur
     names = [path.relative_to(folder.path.absolute()).as_posix() for path in paths]
     return pd.DataFrame({"stim_file": names, "session": np.arange(1, count + 1)})
 
-# %% ../../nbs/readers/18_study.ipynb #a1d84b45
+# %% ../../nbs/readers/18_study.ipynb #2cd03dda
 def _check_used(config: DataConfig, parts: Parts, betas: Betas, has_table: bool) -> None:
     files = [*parts.beta_files, *parts.event_files]
-    lacking = {}
+    lacking: dict[str, str] = {}
     if not has_table:
         lacking |= dict.fromkeys(["columns", "rows", "test_rows"], "a table of events")
     if not any(place_in_time(file)[0] for file in files):
@@ -190,7 +190,7 @@ def _pictures(
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/readers/18_study.ipynb #64410763
+# %% ../../nbs/readers/18_study.ipynb #d8827817
 def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
     columns = {str(name): values.to_numpy() for name, values in events.items() if name not in ("subject", "chosen")}
     if "chosen" in events and not events["chosen"].all():
@@ -202,7 +202,7 @@ def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
 
 def _found(parts: Parts, events: pd.DataFrame, config: DataConfig) -> dict[str, str]:
     "What `inspect` shows."
-    found = {role: listed(paths, 3) for role, paths in parts.paths.items() if paths} | events.attrs
+    found: dict[str, str] = {role: listed(paths, 3) for role, paths in parts.paths.items() if paths} | events.attrs
     method = parts.folder / "method.json"
     if config.data_path and method.exists():
         found |= {key: text for key, text in read_json(method).items() if key in ("method", "mixing") and text}

@@ -1,0 +1,36 @@
+"""What is asked of each stored run of `runs/format-2-designs.tar.xz`. Its `expected.npz` has that release's answers."""
+
+import numpy as np
+
+import mindeye_mem as mm
+
+DECODERS = [
+    *("reference", "compact", "mindeye2", "attention", "siamese", "imported"),
+    *("filtered-ridge", "reduced-ridge", "standardised", "two-decoders", "two-encodings", "two-ridges"),
+]
+
+
+def answers(name):
+    """Arrays by name, for the run or result in the folder `name`."""
+    if name == "cross-validation":
+        return {"table": mm.table([name]).select_dtypes("number").to_numpy(float)}
+    run = mm.load(name)
+    if name == "pretraining":
+        return {"errors": run.evaluate(mm.load("siamese").split().test)["value"]}
+    if name in ("generator", "corrector"):
+        return {"pictures": run.generate(mm.load("attention").split().test[:3])}
+    if name == "imported":
+        prediction = run.predict(mm.read(betas=np.sin(np.arange(560.0)).reshape(16, 35))[15:])
+        return {"embedding": prediction.embedding[:, :4], "image": prediction.image[..., ::8, ::8]}
+    test = run.split().test
+    prediction = run.predict(test)
+    found = run.identify(test, top=2)
+    return {
+        "embedding": prediction.embedding,
+        "image": prediction.image,
+        "score": found["score"],
+        "probability": found["probability"],
+    }
+
+
+STORED = [*DECODERS, "pretraining", "generator", "corrector", "cross-validation"]
