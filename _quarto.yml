@@ -45,6 +45,8 @@ website:
           - guides/glossary.ipynb
       - section: Foundations
         contents: "/0*.ipynb"
+      - section: Settings
+        contents: "settings/*.ipynb"
       - section: Data
         contents: "data/*.ipynb"
       - section: Reading a lab's files
@@ -61,8 +63,12 @@ website:
         contents: "train/*.ipynb"
       - section: Metrics and reports
         contents: "eval/*.ipynb"
+      - section: Linear models
+        contents: "linear/*.ipynb"
       - section: Decoding
         contents: "decoding/*.ipynb"
+      - section: Importing
+        contents: "importing/*.ipynb"
       - section: Generation
         contents: "generation/*.ipynb"
       - section: Pretraining

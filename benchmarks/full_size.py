@@ -72,13 +72,11 @@ def himalaya(patience):
     from himalaya.ridge import RidgeCV
 
     import mindeye_mem as mm
-    from mindeye_mem.targets.cache import cached
-    from mindeye_mem.targets.features import feature_rows
+    from mindeye_mem.datasets.read_again import read_again
 
     fitted = mm.load("runs/encoding")._fitted
-    trials = fitted.split(fitted.read()).train
-    bands = cached(fitted.features, trials.stimuli, trials.images, fitted.cache, fitted.device)
-    x = feature_rows(bands, fitted.targets(trials), trials.images)
+    trials = fitted.provenance.split(read_again(fitted.provenance)).train
+    x = fitted.frozen.features(trials.stimuli, trials.images)
     y = fitted.scaler(trials.betas, 1)
     set_backend("torch")
 

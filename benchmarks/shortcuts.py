@@ -17,7 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import mindeye_mem as mm
-from mindeye_mem.decoding import encoding, networks, task
+from mindeye_mem.decoding import network, task
+from mindeye_mem.linear import encoding, problem, ridge_fit
 from mindeye_mem.targets import encoders
 from mindeye_mem.train import updater
 
@@ -68,15 +69,20 @@ def simulated():
         patch.object(task.DecodeTask, "stretch", property(lambda _: 1, lambda *_: None)),
     )
     row("noise from a sample", parts, [mm.Encoding("tiny")])
-    everything = patch.object(encoding, "_stretches_in_hand", lambda count: np.ones(count, bool))
+    everything = patch.object(problem, "noise_sample", lambda count: np.ones(count, bool))
     row("noise from all trials", parts, [mm.Encoding("tiny")], everything)
-    row("cleaning chosen on 128 voxels", parts, [mm.Encoding("tiny")], patch.object(encoding, "_DECIDING", 128))
+    row(
+        "cleaning chosen on 128 voxels",
+        parts,
+        [mm.Encoding("tiny")],
+        patch.object(encoding, "MAX_SELECTION_VOXELS", 128),
+    )
 
     parts = mm.split(mm.simulate("strong", voxels=900, noise=3, image_size=64))
     row("principal coordinates", parts, seeds(image_size=64))
-    row("whole tokens", parts, seeds(image_size=64), patch.object(networks.LightDesign, "narrows", lambda *_: False))
+    row("whole tokens", parts, seeds(image_size=64), patch.object(network, "_narrows", lambda *_: False))
     row("whole ridge", parts, [mm.Ridge("tiny", image_size=64)])
-    reduced = patch.object(networks.RidgeDesign, "facts", lambda *_: {"rank": networks.RANK})
+    reduced = patch.object(ridge_fit, "MAX_RIDGE_WEIGHTS", 0)
     row("ridge of rank 768", parts, [mm.Ridge("tiny", image_size=64)], reduced)
 
 
@@ -91,7 +97,12 @@ def full(folder):
     model = mm.Encoding("small", image_encoder=str(folder / "dino"), cache_dir=str(folder / "cache"))
     for name in ("bf16", "fp32"):
         row(f"NSD's size in {name}", parts, [model], processor(name == "bf16"))
-    row("NSD's size in fp32, cleaning chosen on all voxels", parts, [model], patch.object(encoding, "_DECIDING", 10**6))
+    row(
+        "NSD's size in fp32, cleaning chosen on all voxels",
+        parts,
+        [model],
+        patch.object(encoding, "MAX_SELECTION_VOXELS", 10**6),
+    )
 
 
 if __name__ == "__main__":

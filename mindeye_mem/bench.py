@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bench']
 
-# %% ../nbs/12_bench.ipynb #ef7f714c
+# %% ../nbs/12_bench.ipynb #e6793612
 import multiprocessing
 import statistics
 import sys
@@ -25,23 +25,28 @@ import torch
 from torch.nn import functional as F
 
 from .data.arrays import Table
+from .data.history import History
+from .data.scaler import fit_scaler
 from .data.splits import split
 from .data.trials import Trials, combine, make_trials
-from .data.windows import Windows, fit_scaler
-from .decoding.encoding import fit_encoding
-from .decoding.fit import place, plan_memory
+from .data.windows import Windows
+from .decoding.network import numbers_per_row, place_on_device
 from .decoding.task import DecodeTask, Targets
 from .devices import default_device, quick_products
 from .errors import note, progress, quiet
+from .files import cache_folder
+from .linear.components import COMPONENTS
+from .linear.encoding import fit_encoding
+from .linear.fields import Features
 from .models.blocks import Shapes
 from .models.losses import TEMPERATURE, contrastive, draw_mix, mix_weights, unit
 from .models.mindeye import MindEye
 from .presets import resolve
-from .settings import DecodeConfig
+from .settings.decoder import FitConfig
 from .targets.augment import augment, choose_changes
-from .targets.components import COMPONENTS
 from .targets.encoders import Codec, Encoder, clip_encoder, frozen, vae_codec
 from .targets.features import load_features
+from .train.budget import announce, estimate_budget
 from .train.checkpoint import Checkpoints, snapshot
 from .train.cost import counted
 from .train.stepper import Stepper, seeded
@@ -75,7 +80,7 @@ class _Case:
     augmented: bool = False
     subjects: int = 1
 
-# %% ../nbs/12_bench.ipynb #871a4bc4
+# %% ../nbs/12_bench.ipynb #d9fdbac3
 def _random_networks(size: _Size, device: torch.device) -> tuple[Encoder, Codec]:
     from diffusers import AutoencoderKL
     from open_clip.transformer import QuickGELU, VisionTransformer
@@ -94,7 +99,7 @@ def _random_networks(size: _Size, device: torch.device) -> tuple[Encoder, Codec]
     return clip_encoder(frozen(visual)), vae_codec(frozen(vae), picture)
 
 
-def _config(size: _Size, case: _Case, **settings: Any) -> DecodeConfig:
+def _config(size: _Size, case: _Case, **settings: Any) -> FitConfig:
     widths = {
         "input_width": size.width,
         "memory_width": size.width,
@@ -102,7 +107,7 @@ def _config(size: _Size, case: _Case, **settings: Any) -> DecodeConfig:
         "lag_width": size.width // 8,
     }
     given = {"preset": case.preset.replace("scripts", "reference"), "batch_size": case.batch} | settings
-    return resolve(DecodeConfig, given if case.preset == "small" else widths | given)
+    return resolve(FitConfig, given if case.preset == "small" else widths | given)
 
 
 def _train_trials(size: _Size, subjects: int = 1) -> Trials:
@@ -148,7 +153,7 @@ def _scripts_step(size: _Size, case: _Case, device: torch.device) -> Callable[[i
 
     return step
 
-# %% ../nbs/12_bench.ipynb #1cdeb22c
+# %% ../nbs/12_bench.ipynb #33b05e64
 def _product_step(size: _Size, case: _Case, device: torch.device, room: float = np.inf, **settings: Any) -> Stepper:
     config, train, team = _config(size, case, **settings), _train_trials(size, case.subjects), Team(device)
     (encoder, codec), scaler, count = _random_networks(size, device), fit_scaler(train), size.trials // 3
@@ -162,18 +167,20 @@ def _product_step(size: _Size, case: _Case, device: torch.device, room: float = 
     keys = np.where(np.isin(np.arange(count), train.images), np.arange(count), -1)
     sizes = [shapes.tokens, shapes.latent, *[(3, encoder.size, encoder.size)] * case.augmented]
     tokens, latents, *pictures = (Table(_random(count, *shape), keys, device) for shape in sizes)
-    windows = Windows(train, scaler, config, device)
-    free_bytes = plan_memory(config, {"shapes": asdict(shapes)}, net, team, windows.nbytes + tokens.nbytes)
-    targets = place([windows], Targets(tokens, latents, encoder, codec, *pictures), config, int(min(free_bytes, room)))
+    windows = Windows(train, scaler, History.of(config), device)
+    budget = estimate_budget(net, config, team, numbers_per_row(config, {"shapes": asdict(shapes)}))
+    free_bytes = announce(budget, config, device, windows.nbytes + tokens.nbytes, cache_folder())
+    targets = place_on_device(
+        [windows], Targets(tokens, latents, encoder, codec, *pictures), config, int(min(free_bytes, room))
+    )
     return Stepper(DecodeTask(net, config, windows, windows, targets, team), config)
 
-# %% ../nbs/12_bench.ipynb #634e6cc6
+# %% ../nbs/12_bench.ipynb #8a348c4d
 def _closed_form(size: _Size) -> dict[str, float]:
     train, layout = _train_trials(size), load_features("none").layout
     count = len(np.unique(train.images))
     features = _random(count, sum(channels * grid**2 for channels, grid in layout))
-    config = resolve(DecodeConfig, {"design": "encoding"})
-    fit = partial(fit_encoding, train, fit_scaler(train), config, features, layout, _random(count, 1000).float())
+    fit = partial(fit_encoding, train, Features(features, layout), fit_scaler(train), History(num_past=15))
     with quick_products():
         start = time.perf_counter()
         fit()

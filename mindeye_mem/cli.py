@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['parser', 'main', 'train_main']
 
-# %% ../nbs/15_cli.ipynb #b7c97a2f
+# %% ../nbs/15_cli.ipynb #266209b6
 import argparse
 import inspect
 import os
@@ -14,145 +14,245 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
 
-from . import __version__, settings
+from . import __version__
 from .config import Config
 from .errors import InputError, MindEyeError, Stopped
-from .registry import trusting, typed_by_user
+from .memories import trusting, typed_by_user
+from .settings.analysis import CrossValidationConfig, StudyConfig
+from .settings.data import BetasConfig, DataConfig, SimulationConfig
+from .settings.decoder import DecodeConfig
+from mindeye_mem.settings.methods import (
+    CorrectorConfig,
+    GeneratorConfig,
+    ImportConfig,
+    PretrainConfig,
+    RendererConfig,
+    SamplingConfig,
+)
 
-# %% ../nbs/15_cli.ipynb #deca495c
+# %% ../nbs/15_cli.ipynb #e0675b19
+def _metavar(kind: Any) -> str:
+    if get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
+    return "TEXT" if str in (kind, *get_args(kind)) else "N"
+
+
+def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
+    "The arguments of `add_argument` for a setting."
+    kind = list[str] if field.annotation == list[str] | None else field.annotation
+    text = field.description
+    if kind == str | list[str]:  # where a RUN may follow, each file takes a flag of its own
+        return {"help": text, "metavar": "PATH", "action": "extend", "nargs": 1 if after_run else "+"}
+
+    is_list = get_origin(kind) is list
+    default = " ".join(map(str, field.default or [])) if is_list else field.default
+    if default not in ("", None) and "default:" not in text:
+        text += f" [{default}]"
+    if bool in (kind, *get_args(kind)):
+        return {"help": text, "action": argparse.BooleanOptionalAction}
+    if not is_list:
+        return {"help": text, "metavar": _metavar(kind)}
+    action = "extend" if name in ("columns", "rows", "test_rows") else "store"
+    return {"help": text, "metavar": _metavar(get_args(kind)[0]), "nargs": "*", "action": action}
+
+# %% ../nbs/15_cli.ipynb #05dc2352
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, common: str = "", **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+        self.common = common.split()
+        self.first = self.add_argument_group("What most people need")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
-    def add_settings(self, *kinds: type[Config], without: Collection[str] = (), after_run: bool = False) -> "_Parser":
+    def add_settings(self, *kinds: type[Config], without: Collection[str] = (), after_run: bool = False) -> None:
+        flags = {}
         for kind in kinds:
-            for owner in (base for base in reversed(kind.__mro__) if base is not Config and issubclass(base, Config)):
+            owners = [base for base in reversed(kind.__mro__) if base is not Config and issubclass(base, Config)]
+            for owner in owners:
                 group = self.add_argument_group(str(owner.__doc__).rstrip("."))
-                for name in (name for name in inspect.get_annotations(owner) if name not in without):
-                    also = ["--task"] * (name == "bids_task" and settings.StudyConfig not in kinds)
-                    group.add_argument(f"--{name}", *also, **_flag(name, kind.model_fields[name], after_run))
-        return self
+                for name in inspect.get_annotations(owner):
+                    if name not in without:
+                        flags[name] = (group, _flag(name, kind.model_fields[name], after_run))
+        for name in dict.fromkeys([*(name for name in self.common if name in flags), *flags]):
+            group, options = flags[name]
+            spellings = [f"--{name}", "--task"] if name == "bids_task" and "task" not in flags else [f"--{name}"]
+            (self.first if name in self.common else group).add_argument(*spellings, **options)
+
+    def add_out(self, metavar: str, text: str, required: bool = True) -> None:
+        self.first.add_argument("--out", required=required, metavar=metavar, help=text)
+
+    def add_rare(self, figures: bool = False) -> None:
+        group = self.add_argument_group("The machine and the figures" if figures else "The machine")
+        group.add_argument("--cpu", action="store_true", help="Use the CPU, even if there is a GPU.")
+        if figures:
+            group.add_argument("--figures", choices=["pdf", "svg"], help="Also save the report's figures so.")
 
 
-def _flag(name: str, field: Any, after_run: bool) -> dict[str, Any]:
-    kind = field.annotation
-    if kind == str | list[str]:  # where a RUN may follow, each file takes a flag of its own
-        return {"help": field.description, "metavar": "PATH", "action": "extend", "nargs": 1 if after_run else "+"}
-    kind = list[str] if kind == list[str] | None else kind
-    many = get_origin(kind) is list
-    default = " ".join(map(str, field.default or [])) if many else field.default
-    text, repeats = field.description, name in ("columns", "rows", "test_rows")
-    if default not in ("", None) and "default:" not in text:
-        text += f" [{default}]"
-    if bool in (kind, *get_args(kind)):
-        return {"action": argparse.BooleanOptionalAction, "help": text}
-    item = get_args(kind)[0] if many else kind
-    item = get_args(item)[0] if get_origin(item) is Annotated else item
-    shown = (
-        "|".join(get_args(item)) if get_origin(item) is Literal else "TEXT" if str in (item, *get_args(item)) else "N"
+def _command(commands: Any, name: str, usage: str, text: str, common: str = "", more: str = "") -> _Parser:
+    parser: _Parser = commands.add_parser(
+        name,
+        help=text,
+        description=f"{text} {more}",
+        usage=f"%(prog)s {usage} [FLAGS]".replace("  ", " "),
+        common=common,
     )
-    return (
-        {"help": text, "metavar": shown} | ({"nargs": "*"} if many else {}) | ({"action": "extend"} if repeats else {})
-    )
+    return parser
 
-# %% ../nbs/15_cli.ipynb #e49afbc3
-_SPLITTING = ("demo", "num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
-_PRESET_NOTE = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
+# %% ../nbs/15_cli.ipynb #6e45ad40
+_SPLITTING = ("num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
+_FITTING = "data_path demo subj preset design memory model_name resume_from_ckpt"
 
 
-def _add_training(commands: Any) -> None:
-    def add(name: str, text: str, *kinds: type[Config], without: Collection[str] = ()) -> _Parser:
-        parser: _Parser = commands.add_parser(name, help=text, description=f"{text} {_PRESET_NOTE}")
-        parser.add_argument("--config", metavar="FILE.toml", help="Settings in a file, such as a run's config.toml.")
-        return parser.add_settings(*kinds, without=without)
+def _fitting(commands: Any, name: str, usage: str, text: str, common: str) -> _Parser:
+    more = "Defaults are in [brackets]. The preset beats them, --config beats the preset, and a flag beats all."
+    parser = _command(commands, name, usage, text, common, more)
+    parser.add_argument("--config", metavar="FILE.toml", help="Settings in a file, such as a run's config.toml.")
+    return parser
 
-    add("train", "Train a decoder.", settings.DecodeConfig)
-    prepare = add(
-        "prepare",
-        "Fetch the models and cache the targets for a later `train` with the same flags.",
-        settings.DecodeConfig,
-    )
-    prepare.add_argument("--generator", action="store_true", help="Also fetch those of the preset's generator.")
-    prepare.add_argument("--render", action="store_true", help="Also fetch and convert MindEye2's renderer.")
-    prepare.add_settings(settings.RendererConfig, without=("render_size", "render_batch"))
-    prepare.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
-    add("compare", "Run the memory study.", settings.StudyConfig, settings.DecodeConfig, without=("memory", "control"))
-    cross = add(
-        "cross-validate",
-        "Score held-out runs, sessions or pictures in turn.",
-        settings.CrossValidationConfig,
-        settings.DecodeConfig,
-        without=(*_SPLITTING[1:], "test_rows", "output_dir", "model_name", "resume_from_ckpt", "design", "subj"),
-    )
-    cross.add_argument("--design", metavar="NAME", help="The kind of decoder, as for `train` [encoding]")
-    cross.add_argument("--subj", nargs=1, metavar="NAME", help="The subject [1]")
-    cross.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the report.")
-    add("pretrain", "Learn from trials without labels.", settings.PretrainConfig)
-    generator = add(
-        "train-generator",
-        "Train a generator on a decoder's run, or stage 2 on a generator's.",
-        settings.GeneratorConfig,
-        without=["source"],
-    )
-    corrector = add(
-        "train-corrector", "Train a corrector on a generator's run.", settings.CorrectorConfig, without=["source"]
-    )
-    for parser in (generator, corrector):
+
+def _add_decoding(commands: Any) -> None:
+    train = _fitting(commands, "train", "--data_path FOLDER", "Train a decoder.", _FITTING)
+    train.add_settings(DecodeConfig)
+    train.add_rare(figures=True)
+
+    text = "Fetch the models and cache the targets for a later `train` with the same flags."
+    prepare = _fitting(commands, "prepare", "--data_path FOLDER", text, "data_path subj preset design")
+    prepare.add_settings(DecodeConfig)
+    prepare.first.add_argument("--metrics", action="store_true", help="Also fetch the networks of the image metrics.")
+    prepare.first.add_argument("--generator", action="store_true", help="Also fetch those of the preset's generator.")
+    prepare.first.add_argument("--render", action="store_true", help="Also fetch and convert MindEye2's renderer.")
+    prepare.add_settings(RendererConfig, without=("render_size", "render_batch"))
+    prepare.add_rare()
+
+
+def _add_analyses(commands: Any) -> None:
+    common = "data_path demo subj preset memories seeds model_name"
+    compare = _fitting(commands, "compare", "--data_path FOLDER", "Run the memory study.", common)
+    compare.add_settings(StudyConfig, DecodeConfig, without=("memory", "control"))
+    compare.add_rare(figures=True)
+
+    text = "Score held-out runs, sessions or pictures in turn."
+    common = "data_path target by permutations regions preset"
+    cross = _fitting(commands, "cross-validate", "--data_path FOLDER --out FOLDER", text, common)
+    own_or_unused = (*_SPLITTING, "test_rows", "output_dir", "model_name", "resume_from_ckpt", "design", "subj")
+    cross.add_settings(CrossValidationConfig, DecodeConfig, without=own_or_unused)
+    cross.first.add_argument("--design", metavar="NAME", help="The kind of decoder, as for `train` [encoding]")
+    cross.first.add_argument("--subj", nargs=1, metavar="NAME", help="The subject [1]")
+    cross.add_out("FOLDER", "A new folder for the report.")
+    cross.add_rare(figures=True)
+
+
+def _add_other_methods(commands: Any) -> None:
+    pretrain = _fitting(commands, "pretrain", "--data_path FOLDER", "Learn from trials without labels.", _FITTING)
+    pretrain.add_settings(PretrainConfig)
+    pretrain.add_rare()
+    for name, kind, text in [
+        ("train-generator", GeneratorConfig, "Train a generator on a decoder's run, or stage 2 on a generator's."),
+        ("train-corrector", CorrectorConfig, "Train a corrector on a generator's run."),
+    ]:
+        parser = _fitting(commands, name, "RUN", text, "preset pictures model_name resume_from_ckpt")
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
+        parser.add_settings(kind, without=["source"])
+        parser.add_rare()
 
-# %% ../nbs/15_cli.ipynb #430d3afb
+# %% ../nbs/15_cli.ipynb #ddcfcadb
+def _using(commands: Any, name: str, usage: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
+    parser = _command(
+        commands, name, usage, text, "data_path subj", "The data are the run's own, unless others are named."
+    )
+    parser.add_argument("run", metavar="RUN", nargs="?" if optional else None, help="The run's folder.")
+    splits = ["train", "valid", "test", "all"]
+    parser.first.add_argument("--split", choices=splits, help="The trials (default: test, or all if there is none).")
+    parser.add_settings(DataConfig, *kinds, without=("demo", *_SPLITTING), after_run=True)
+    moved = parser.add_argument_group("Frozen networks that have moved")
+    for flag in ("--image_encoder", "--vae", "--feature_net"):
+        moved.add_argument(flag, metavar="FOLDER", help="Where the run's network is, if it has moved.")
+    parser.add_rare(figures=name == "eval")
+    return parser
+
+
 def _add_using(commands: Any) -> None:
-    def add(name: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
-        parser: _Parser = commands.add_parser(
-            name, help=text, description=f"{text} The data are the run's own, unless others are named."
-        )
-        parser.add_argument("run", metavar="RUN", nargs="?" if optional else None, help="The run's folder.")
-        parser.add_argument(
-            "--split",
-            choices=["train", "valid", "test", "all"],
-            help="The trials (default: test, or all if there is none).",
-        )
-        for flag in ("--image_encoder", "--vae", "--feature_net"):
-            parser.add_argument(flag, metavar="FOLDER", help="Where the run's network is, if it has moved.")
-        return parser.add_settings(settings.DataConfig, *kinds, without=_SPLITTING, after_run=True)
+    predict = _using(commands, "predict", "RUN --out FILE.npz", "Decode trials; no stimuli are needed.")
+    predict.add_out("FILE.npz", "The file to write.")
 
-    add("predict", "Decode trials; no stimuli are needed.").add_argument(
-        "--out", required=True, metavar="FILE.npz", help="The file to write."
-    )
-    identify = add("identify", "Say which picture each trial shows, with probabilities; no labels are needed.")
-    identify.add_argument("--gallery", metavar="FOLDER", help="The pictures to choose from (default: the split's own).")
-    identify.add_argument("--top", type=int, metavar="N", help="Pictures to list for each trial [5]")
-    identify.add_argument(
-        "--absent",
-        type=float,
-        metavar="P",
-        help="The chance that the gallery lacks a picture (default: 0.5 with --gallery).",
-    )
-    identify.add_argument("--out", required=True, metavar="FILE.csv", help="The file to write.")
-    sampling = settings.SamplingConfig, settings.RendererConfig
-    generate = add("generate", "Sample sharp pictures from a generator or a MindEye2 decoder.", *sampling)
-    generate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the pictures.")
-    score = add("eval", "Score a run, or any reconstructions.", *sampling, optional=True)
-    score.add_argument("--render", action="store_true", help="Score a MindEye2 decoder's rendered pictures.")
-    score.add_argument("--out", metavar="FOLDER", help="Where to write (default: the run's folder, or scores).")
-    score.add_argument("--metrics", nargs="+", metavar="NAME", help="Image metrics, such as pixcorr ssim clip [all]")
-    score.add_argument(
-        "--split_by", nargs="+", metavar="COLUMN", help="Also score each value of these events' columns."
-    )
-    score.add_argument("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
-    score.add_argument(
-        "--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, in the betas' format or .npy."
-    )
-    score.add_argument("--true", metavar="PATH", help="In place of a run: a folder or array file of true pictures.")
-    score.add_argument(
-        "--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order."
-    )
+    text = "Say which picture each trial shows, with probabilities; no labels are needed."
+    identify = _using(commands, "identify", "RUN --out FILE.csv", text)
+    identify.add_out("FILE.csv", "The file to write.")
+    add = identify.first.add_argument
+    add("--gallery", metavar="FOLDER", help="The pictures to choose from (default: the split's own).")
+    add("--top", type=int, metavar="N", help="Pictures to list for each trial [5]")
+    absent = "The chance that the gallery lacks a picture (default: 0.5 with --gallery)."
+    add("--absent", type=float, metavar="P", help=absent)
 
-# %% ../nbs/15_cli.ipynb #3a870d5a
+    text = "Sample sharp pictures from a generator or a MindEye2 decoder."
+    generate = _using(commands, "generate", "RUN --out FOLDER", text, SamplingConfig, RendererConfig)
+    generate.add_out("FOLDER", "A new folder for the pictures.")
+
+
+def _add_eval(commands: Any) -> None:
+    text = "Score a run, or any reconstructions."
+    score = _using(commands, "eval", "RUN", text, SamplingConfig, RendererConfig, optional=True)
+    score.add_out("FOLDER", "Where to write (default: the run's folder, or scores).", required=False)
+    add = score.first.add_argument
+    add("--metrics", nargs="+", metavar="NAME", help="Image metrics, such as pixcorr ssim clip [all]")
+    add("--split_by", nargs="+", metavar="COLUMN", help="Also score each value of these events' columns.")
+    add = score.add_argument_group("What else is scored").add_argument
+    add("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
+    add("--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, in the betas' format or .npy.")
+    add("--render", action="store_true", help="Score a MindEye2 decoder's rendered pictures.")
+    add("--true", metavar="PATH", help="In place of a run: a folder or array file of true pictures.")
+    add("--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order.")
+
+# %% ../nbs/15_cli.ipynb #0bff08cf
+def _add_data(commands: Any) -> None:
+    text = "Describe a study or NSD, and say how to fetch what is missing."
+    describe = _command(commands, "inspect", "--data_path FOLDER", text, "data_path subj betas events stimuli mask")
+    describe.add_settings(DataConfig)
+
+    text = "Make a study folder from BOLD scans: one response for each trial."
+    betas = _command(commands, "betas", "BIDS_DIR --out FOLDER", text, "subj bids_task space mask test_rows")
+    betas.add_argument("bids_dir", metavar="BIDS_DIR", help="A BIDS folder, or a lone scan with its folder.")
+    betas.add_out("FOLDER", "A new folder for the study.")
+    betas.add_settings(BetasConfig)
+
+    simulate = _command(commands, "simulate", "--out FOLDER", "Write a simulated study.", "scenario trials voxels")
+    simulate.add_out("FOLDER", "A new folder for the study.")
+    simulate.add_settings(SimulationConfig)
+    simulate.first.add_argument("--layout", choices=["study", "nsd"], help="The layout to write [study]")
+
+
+def _add_tools(commands: Any) -> None:
+    text = "Turn a checkpoint of MindEye2 or its memory scripts into a run."
+    importer = _command(commands, "import", "FILE.pth", text, "subj model_name trust")
+    importer.add_argument(
+        "checkpoint", metavar="FILE.pth", help="The checkpoint, here or as OWNER/REPOSITORY/FILE on the hub."
+    )
+    importer.add_settings(ImportConfig)
+
+    table = _command(commands, "table", "RUN ...", "Print the field's table of runs and subjects, with their mean.")
+    table.add_argument("runs", nargs="+", metavar="RUN", help="Folders with a metrics.json.")
+    table.add_argument(
+        "--scored", metavar="NAME", help="Such as blend or 'averaged repeats' [single trials, or sample]"
+    )
+    table.add_argument("--out", nargs="+", metavar="FILE", help="Also write it to these .md, .csv or .tex files.")
+
+    templates = _command(commands, "templates", "", "Write the Slurm templates.")
+    templates.add_argument("--out", metavar="FOLDER", help="A new folder for them [slurm]")
+
+    text = "Time and count the reference scripts' training step, this package's, and the closed form."
+    bench = _command(commands, "bench", "", text)
+    bench.add_argument(
+        "--size", choices=["auto", "nsd", "small"], help="auto is nsd on a GPU and small on a CPU [auto]"
+    )
+    compiling = "Use torch.compile (default: as training would)."
+    bench.add_argument("--compile", action=argparse.BooleanOptionalAction, help=compiling)
+    bench.add_rare()
+
+# %% ../nbs/15_cli.ipynb #82f74d44
 def parser() -> argparse.ArgumentParser:
     "The parser of `mindeye_mem`."
     root = _Parser(
@@ -160,46 +260,8 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=__version__)
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    _add_training(commands)
-    _add_using(commands)
-
-    def add(name: str, text: str, *kinds: type[Config]) -> _Parser:
-        return commands.add_parser(name, help=text, description=text).add_settings(*kinds)
-
-    add("inspect", "Describe a study or NSD, and say how to fetch what is missing.", settings.DataConfig)
-    betas = add("betas", "Make a study folder from BOLD scans: one response for each trial.", settings.BetasConfig)
-    betas.add_argument("bids_dir", metavar="BIDS_DIR", help="A BIDS folder, or a lone scan with its folder.")
-    betas.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the study.")
-    simulate = add("simulate", "Write a simulated study.", settings.SimulationConfig)
-    simulate.add_argument("--out", required=True, metavar="FOLDER", help="A new folder for the study.")
-    simulate.add_argument("--layout", choices=["study", "nsd"], help="The layout to write [study]")
-    add(
-        "import", "Turn a checkpoint of MindEye2 or its memory scripts into a run.", settings.ImportConfig
-    ).add_argument(
-        "checkpoint", metavar="FILE.pth", help="The checkpoint, here or as OWNER/REPOSITORY/FILE on the hub."
-    )
-    table = add("table", "Print the field's table of runs and subjects, with their mean.")
-    table.add_argument("runs", nargs="+", metavar="RUN", help="Folders with a metrics.json.")
-    table.add_argument(
-        "--scored", metavar="NAME", help="Such as blend or 'averaged repeats' [single trials, or sample]"
-    )
-    table.add_argument("--out", nargs="+", metavar="FILE", help="Also write it to these .md, .csv or .tex files.")
-    add("templates", "Write the Slurm templates.").add_argument(
-        "--out", metavar="FOLDER", help="A new folder for them [slurm]"
-    )
-    bench = add("bench", "Time and count the reference scripts' training step, this package's, and the closed form.")
-    bench.add_argument(
-        "--size", choices=["auto", "nsd", "small"], help="auto is nsd on a GPU and small on a CPU [auto]"
-    )
-    bench.add_argument(
-        "--compile", action=argparse.BooleanOptionalAction, help="Use torch.compile (default: as training would)."
-    )
-    for name in ("train", "compare", "cross-validate", "eval"):
-        commands.choices[name].add_argument(
-            "--figures", choices=["pdf", "svg"], help="Also save the report's figures so."
-        )
-    for name in commands.choices.keys() - {"table", "inspect", "betas", "simulate", "import", "templates"}:
-        commands.choices[name].add_argument("--cpu", action="store_true", help="Use the CPU, even if there is a GPU.")
+    for add in (_add_decoding, _add_analyses, _add_other_methods, _add_using, _add_eval, _add_data, _add_tools):
+        add(commands)
     return root
 
 # %% ../nbs/15_cli.ipynb #47a852ca

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMANDS']
 
-# %% ../nbs/13_commands.ipynb #eaa97d1b
+# %% ../nbs/13_commands.ipynb #aa51021b
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -26,13 +26,12 @@ from .data.known import learned_from, splits_of
 from .data.splits import Split, split_as
 from .data.trials import Trials
 from .datasets.read import check_settings, describe, read_as, reader_for
+from .datasets.read_again import read_again
 from .datasets.simulate import simulate
 from .datasets.write import check_new, new_folder, write_nsd, write_study
 from .decoding.api import Decoder
-from .decoding.closed import band_encoder
-from .decoding.fit import fill_cache, fit_decoder, frozen_networks
+from .decoding.fit import fill_cache, fit_decoder
 from .decoding.report import report
-from .decoding.run import DecoderRun
 from .devices import default_device
 from .errors import InputError, listed, note, warn
 from .eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
@@ -44,43 +43,44 @@ from .generation.api import Renderer
 from .generation.fit import fit_corrector, fit_generator
 from .generation.renderer import load_refiner
 from .generation.unclip import converted_unclip
-from .loading import import_checkpoint, load
+from .importing.api import import_checkpoint
+from .loading import load
+from .memories import folder_name, typed_by_user
 from .presets import anchored, resolve, warn_of_idle
 from .pretraining.api import fit_pretrainer
 from .readers.bids import chosen_subjects
-from .registry import NETWORKS, folder_name, typed_by_user
 from .runs import Run, check_name, moved_settings, open_run, resumed_run
-from mindeye_mem.settings import (
-    SPLITTING,
-    CrossValidationConfig,
-    DataConfig,
-    DecodeConfig,
-    GeneratorConfig,
-    ImportConfig,
-    PretrainConfig,
-    RendererConfig,
-    SamplingConfig,
-)
-from .targets.cache import cached
+from .settings.analysis import CrossValidationConfig
+from .settings.data import SPLITTING, DataConfig
+from .settings.decoder import DecodeConfig
+from .settings.methods import GeneratorConfig, ImportConfig, PretrainConfig, RendererConfig, SamplingConfig
 from .targets.encoders import load_encoder, timm_network
+from .targets.frozen import frozen_networks
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #bb7a9fb6
+# %% ../nbs/13_commands.ipynb #92fc125c
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    "A run's own settings. Formats 1 and 2 drew their splits by other rules, so there the split itself stands for them."
+    "A run's own settings. If it drew its split by older rules, the split itself stands for them."
     values = moved_settings(values, run.path)
     saved = run.path.absolute() / "split.tsv"
     if flags.keys() & set(SPLITTING):
         return {key: value for key, value in values.items() if key != "split_file"}
-    if run.facts["format"] < 3 and saved.exists() and not flags.keys() & {"data_path", "demo", "subj"}:
+    if (
+        not open_run(run.path, finished=False).format.splits_as_today
+        and saved.exists()
+        and not flags.keys() & {"data_path", "demo", "subj"}
+    ):
         values["split_file"] = str(saved)
     return values
 
 
 def _with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any]:
-    if not (path := flags.pop("config", None)):
+    flags = dict(flags)
+    path = flags.pop("config", None)
+    if not path:
         return flags
-    values, run = read_toml(path), Run(user_path(path).parent)
+    values = read_toml(path)
+    run = Run(user_path(path).parent)
     of_a_run = (run.path / "run.json").exists()
     values = _run_settings(run, values, flags) if of_a_run else typed_by_user(values)
     if flags.get("split_file", of_a_run and values.get("split_file")):
@@ -104,10 +104,21 @@ def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
 
-def _parts(config: DataConfig, need_pictures: bool = True, resumed: Run | None = None) -> Split:
-    "The split to train on. A run of format 1 or 2 that is `resumed` with the same settings keeps the one that it drew."
-    trials = read_as(DataConfig.part_of(config), need_pictures)
-    if resumed and resumed.facts["format"] < 3:
+def _simulation(flags: dict[str, Any]) -> dict[str, Any]:
+    "The settings that simulate the data of the run whose `--config` is given, if it has any."
+    run = Run(user_path(flags.get("config", "config.toml")).parent)
+    return run.facts.get("simulation", {}) if "config" in flags and (run.path / "run.json").exists() else {}
+
+
+def _parts(
+    config: DataConfig, need_pictures: bool = True, resumed: Run | None = None, simulation: dict[str, Any] | None = None
+) -> Split:
+    "The split to train on. A `resumed` run that drew its own by older rules keeps that, if its settings are the same."
+    if simulation and not (config.data_path or config.demo or config.betas):
+        trials = simulate(**simulation)
+    else:
+        trials = read_as(DataConfig.part_of(config), need_pictures)
+    if resumed and not resumed.format.splits_as_today:
         then = resumed.settings
         if then.get("split_file") or all(then[key] == getattr(config, key) for key in SPLITTING):
             config = DataConfig(split_file=str(resumed.path / "split.tsv"))
@@ -129,24 +140,29 @@ def _print_results(folder: Path, brief: bool = False) -> None:
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")
 
-# %% ../nbs/13_commands.ipynb #6347c40d
+# %% ../nbs/13_commands.ipynb #cd701267
 def _train(flags: dict[str, Any]) -> None:
-    config, team = _configured(DecodeConfig, flags), join_team()
+    config = _configured(DecodeConfig, flags)
+    team = join_team()
     team.lead(lambda: check_name(config))
-    parts = _parts(config, resumed=resumed_run(config, folder_name(config.preset, config.memory)))
+    resumed = resumed_run(config, folder_name(config.preset, config.memory))
+    parts = _parts(config, resumed=resumed, simulation=_simulation(flags))
     if len(parts.test) and learned_from(splits_of(config.init_from), parts.test).all():
         raise InputError(
             f"{config.init_from} has learned from all of the test trials. Use its split, with --split_file."
         )
-    run = fit_decoder(config, parts)
-    if team.rank == 0 and len(held_out := parts.test.labelled or parts.valid.labelled):
-        report(DecoderRun(run), held_out, run.path, QUICK_METRICS)
-        _print_results(run.path, brief=True)
+    fitted = fit_decoder(parts, config)
+    assert fitted.run
+    folder = fitted.run.path
+    held_out = parts.test.labelled or parts.valid.labelled
+    if team.rank == 0 and len(held_out):
+        report(fitted, held_out, folder, QUICK_METRICS)
+        _print_results(folder, brief=True)
     elif team.rank == 0:
-        curves(run, ["loss"], run.path)
-        print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
+        curves(fitted.run, ["loss"], folder)
+        print(f"Saved in {folder}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #531e400f
+# %% ../nbs/13_commands.ipynb #c8816daf
 def _prepare(flags: dict[str, Any]) -> None:
     metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
     render, rendering = flags.pop("render", False), {key: flags.pop(key) for key in _only(RendererConfig, flags)}
@@ -157,10 +173,10 @@ def _prepare(flags: dict[str, Any]) -> None:
         converted_unclip(renderer.unclip, cache_folder(config.cache_dir), config.trust)
         if renderer.refiner:
             load_refiner(renderer.refiner, torch.device("cpu"))
-    networks, bands = (
-        frozen_networks(config, parts.train),
-        NETWORKS[config.design](config).encodes and band_encoder(config),
-    )
+    frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), default_device())
+    networks = [frozen.encoder, frozen.codec]
+    if config.has_encoding_model:
+        networks.append(frozen.bands)
     for name in (*TWO_WAY, *DISTANCES) if metrics else ():
         try:
             metric_network(name)
@@ -171,10 +187,9 @@ def _prepare(flags: dict[str, Any]) -> None:
         load_encoder(theirs.align_encoder)
         timm_network(theirs.feature_net)
     note("Nothing more is downloaded. If you stop now, training will encode the pictures that are left.")
-    fill_cache(config, parts, *networks, default_device())
-    if bands:
-        images = np.concatenate([view.labelled.images for view in parts])
-        cached(bands[1], parts.train.stimuli, images, cache_folder(config.cache_dir), default_device())
+    fill_cache(frozen, parts)
+    for network in networks[2:]:
+        frozen.outputs(network, parts.train.stimuli, np.concatenate([view.labelled.images for view in parts]))
     print(f"The targets are in {cache_folder(config.cache_dir)}.")
 
 
@@ -182,13 +197,13 @@ def _pretrain(flags: dict[str, Any]) -> None:
     config, team = _configured(PretrainConfig, flags), join_team()
     team.lead(lambda: check_name(config))
     resumed = resumed_run(config, f"{config.preset}-pretrained")
-    run = fit_pretrainer(config, _parts(config, need_pictures=False, resumed=resumed))
+    run = fit_pretrainer(config, _parts(config, False, resumed, _simulation(flags)))
     if team.rank == 0:
         if (run.path / "metrics.json").exists():
             _print_results(run.path)
         print(f"Train on it with: --memory siamese --pretrained {shlex.quote(str(run.path))}")
 
-# %% ../nbs/13_commands.ipynb #844e0304
+# %% ../nbs/13_commands.ipynb #d3680c33
 def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> None:
     flags.pop("trust", None)  # the command line has acted on it
     if not (given := _with_file(flags)).get("source"):
@@ -209,14 +224,14 @@ def _compare(flags: dict[str, Any]) -> None:
         given = {"seeds": 2, "model_name": "memory-demo"} | given | {"demo": False}
     else:
         folder = Path(given.get("output_dir", "runs"), given.get("model_name") or "memory-study")
-        begun = Run(folder) if (folder / "split.tsv").exists() else None
-        parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=begun)
+        begun = open_run(folder, finished=False) if (folder / "split.tsv").exists() else None
+        parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=begun, simulation=_simulation(flags))
     if study := run_study(parts, given, preset):
         print(f"{study}\n\nSaved in {study.path}: report.html")
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #50aa1e11
+# %% ../nbs/13_commands.ipynb #aa26836f
 def _cross_validate(flags: dict[str, Any]) -> None:
     check_new(out := Path(flags.pop("out")))
     given = _with_file(flags)
@@ -248,8 +263,9 @@ def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> t
         flags["run"],
         **{key: flags[key] for key in ("image_encoder", "vae", "feature_net", "cache_dir") if key in flags},
     )
-    fitted = model._fitted
-    return model, fitted.select(fitted.read(need_pictures, **_only(DataConfig, flags)), flags.get("split", ""))
+    provenance = model._fitted.provenance
+    trials = read_again(provenance, need_pictures, **_only(DataConfig, flags))
+    return model, provenance.select(trials, flags.get("split", ""))
 
 
 def _predict(flags: dict[str, Any]) -> None:

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['run_at', 'Estimator', 'complete_split', 'data_settings', 'refuse_data_settings', 'TrialsEstimator']
 
-# %% ../nbs/10_estimator.ipynb #7ced4e47
+# %% ../nbs/10_estimator.ipynb #733f4bac
 import inspect
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from html import escape
 from pathlib import Path
@@ -25,10 +25,10 @@ from .data.trials import Trials, check_trials
 from .datasets.write import new_folder, write_study
 from .errors import InputError, listed
 from .files import PathLike, user_path, write_text
+from .memories import trusting, typed_by_user
 from .presets import anchored, resolve, warn_of_idle
-from .registry import trusting, typed_by_user
 from .runs import Run, check_name, moved_settings, open_run
-from .settings import SPLITTING, DataConfig, DecodeConfig, PretrainConfig
+from .settings.data import SPLITTING, DataConfig
 
 # %% ../nbs/10_estimator.ipynb #e2a2c461
 def _keywords(kind: type[Config]) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #4d3163b1
+# %% ../nbs/10_estimator.ipynb #517fa4e7
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -113,7 +113,8 @@ class Estimator(_Settings):
         return {self.path: files} | (self._source._temporary_runs() if self._source else {})
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.settings, self._run and self.path, self._options, self._temporary_runs()
+        path = self.path if self._is_fitted() else None
+        return self.settings, path, self._options, self._temporary_runs()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         settings, path, options, runs = state
@@ -132,18 +133,29 @@ class Estimator(_Settings):
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="mindeye_mem-")
         return self._scratch.name
 
-    def _located(self, out: PathLike | None) -> dict[str, Any]:
+    def _needs_folder(self) -> bool:
+        return True
+
+    def _named_place(self, out: PathLike | None) -> dict[str, Any] | None:
+        "The settings, if they or `out` name a folder for the run."
         if out is not None:
             return self.settings | run_at(out)
-        if self.settings.keys() & {"output_dir", "model_name"}:
-            return dict(self.settings)
-        return {"ckpt_saving": False} | self.settings | {"output_dir": self._scratch_folder()}
+        return dict(self.settings) if self.settings.keys() & {"output_dir", "model_name"} else None
+
+    def _located(self, out: PathLike | None) -> dict[str, Any]:
+        return self._named_place(out) or {"ckpt_saving": False} | self.settings | {"output_dir": self._scratch_folder()}
+
+    def _is_fitted(self) -> bool:
+        return self._run is not None
+
+    def _not_fitted(self) -> InputError:
+        return InputError(
+            f"This {type(self).__name__} is not fitted. Call `fit`, or open a run with `mindeye_mem.load`."
+        )
 
     def _require_run(self) -> Run:
         if self._run is None:
-            raise InputError(
-                f"This {type(self).__name__} is not fitted. Call `fit`, or open a run with `mindeye_mem.load`."
-            )
+            raise self._not_fitted()
         return self._run
 
     @property
@@ -154,7 +166,9 @@ class Estimator(_Settings):
     @property
     def log(self) -> pd.DataFrame:
         "The training log, with a row for each epoch."
-        return pd.DataFrame(self._require_run().log)
+        if not self._is_fitted():
+            raise self._not_fitted()
+        return pd.DataFrame(self._run.log if self._run else [])
 
     def save(self, path: PathLike, data: bool = False) -> Self:
         "Copy the run to a new folder, which becomes this object's. `data=True` adds trials that came from memory."
@@ -176,18 +190,14 @@ class Estimator(_Settings):
 
     def _facts(self) -> Mapping[str, object]:
         if self._run is None:
-            return {"fitted": False, **self.settings}
-        shown = {
-            key: value
-            for key, value in self._run.settings.items()
-            if key in ("preset", "design", "memory", "subj", "stage")
-        }
-        return {
-            "run": self.path.name,
-            **shown,
-            "epochs": len(self._run.log),
-            "simulated": self._run.facts.get("simulated", False),
-        }
+            return {"fitted": self._is_fitted(), **self.settings}
+        facts: dict[str, object] = {"run": self.path.name}
+        for key, value in self._run.settings.items():
+            if key in ("preset", "design", "memory", "subj", "stage"):
+                facts[key] = value
+        if self._run.log:
+            facts["epochs"] = len(self._run.log)
+        return facts | {"simulated": self._run.facts.get("simulated", False)}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._facts().items())})"
@@ -224,30 +234,39 @@ def refuse_data_settings(settings: Mapping[str, Any]) -> None:
     if misplaced := sorted(settings.keys() & DataConfig.model_fields.keys() - {"cache_dir"}):
         raise InputError(f"{listed(misplaced)} belongs to the data. Pass it to `read` or `split`.")
 
-# %% ../nbs/10_estimator.ipynb #5012870c
+# %% ../nbs/10_estimator.ipynb #bff2f257
 class TrialsEstimator(Estimator):
     "Something that is fitted on training and validation trials."
 
-    _kind: type[DecodeConfig] | type[PretrainConfig]
-    _fit: Callable[[Any, Split], Run]
+    _kind: type[Config]
 
     def __init__(self, preset: str = "small", **settings: Any) -> None:
         refuse_data_settings(settings)
         super().__init__(preset, **settings)
 
+    def _config(self) -> Any:
+        return resolve(self._kind, self.settings)
+
     def _resolved(self) -> dict[str, Any]:
         unplaced = {"output_dir", "model_name", "ckpt_saving"} - self.settings.keys()  # naming these keeps the run
-        return resolve(self._kind, self.settings).model_dump(include={"preset", *_keywords(self._kind)} - unplaced)
+        return dict(self._config().model_dump(include={"preset", *_keywords(self._kind)} - unplaced))
+
+    def _fit(self, config: Any, parts: Split, stored: bool) -> None:
+        raise NotImplementedError
+
+    def _fit_at(self, place: Mapping[str, Any] | None, train: Trials, valid: Trials | None) -> Self:
+        "Fit with the settings `place`, or without them in memory."
+        parts = complete_split(train, valid)
+        config: Any = anchored(resolve(self._kind, data_settings(parts, place or self.settings)))
+        if place:
+            check_name(config)
+        warn_of_idle(config)
+        self._fit(config, parts, stored=bool(place))
+        recording = train.recording
+        described = np.flatnonzero(recording.timeline["session"] >= 0)
+        self._trials = None if recording.source else Trials(recording, described)
+        return self
 
     def fit(self, train: Trials, valid: Trials | None = None, out: PathLike | None = None) -> Self:
         "Train, keeping the weights that do best on `valid`. The run goes into the new folder `out`."
-        parts = complete_split(train, valid)
-        config: Any = anchored(resolve(self._kind, data_settings(parts, self._located(out))))
-        check_name(config)
-        warn_of_idle(config)
-        self._open(self._fit(config, parts))
-        recording = train.recording
-        self._trials = (
-            None if recording.source else Trials(recording, np.flatnonzero(recording.timeline["session"] >= 0))
-        )
-        return self
+        return self._fit_at(self._located(out) if self._needs_folder() else self._named_place(out), train, valid)

@@ -10,8 +10,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold, ShuffleSplit
 
 import mindeye_mem as mm
-from mindeye_mem.analysis.fit_fold import Target, fit_fold
-from mindeye_mem.settings import CrossValidationConfig
+from mindeye_mem.analysis.fit_fold import fit_fold
+from mindeye_mem.analysis.targets import Target
+from mindeye_mem.settings.analysis import CrossValidationConfig
 
 
 def test_the_bars_are_significant(real_data):

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from mindeye_mem import settings
 from mindeye_mem.cli import parser
 from mindeye_mem.presets import resolve
+from mindeye_mem.settings.decoder import DecodeConfig
+from mindeye_mem.settings.methods import CorrectorConfig, GeneratorConfig, PretrainConfig
 
 NOTEBOOKS = Path(__file__).parents[1] / "nbs"
 KINDS = {
-    "train": settings.DecodeConfig,
-    "prepare": settings.DecodeConfig,
-    "pretrain": settings.PretrainConfig,
-    "train-generator": settings.GeneratorConfig,
-    "train-corrector": settings.CorrectorConfig,
+    "train": DecodeConfig,
+    "prepare": DecodeConfig,
+    "pretrain": PretrainConfig,
+    "train-generator": GeneratorConfig,
+    "train-corrector": CorrectorConfig,
 }
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import mindeye_mem as mm
+from mindeye_mem._examples import small_clip
 from mindeye_mem.cli import main
-from mindeye_mem.decoding import closed
+from mindeye_mem.targets import frozen
 from mindeye_mem.targets.features import load_features
 
 
@@ -100,9 +101,9 @@ def test_a_network_that_knows_more_gets_a_say():
 
 
 def test_an_unreachable_default_network_is_refused(monkeypatch):
-    monkeypatch.setattr(closed, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
+    monkeypatch.setattr(frozen, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
     with pytest.raises(mm.InputError, match="prepare.*--feature_net none"):
-        closed.band_encoder(closed.TargetConfig())
+        mm.Encoding("small", image_encoder=small_clip()).fit(mm.simulate(trials=40, voxels=5))
 
 
 @pytest.mark.parametrize(("trials", "repeats"), [(4, 1), (12, 6), (12, 1), (40, 20)])

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.io import savemat
 
 import mindeye_mem as mm
-from mindeye_mem.data.history import history
+from mindeye_mem.data.history import past_rows
 
 NAMES = [f"p{n}.png" for n in range(6)]
 BETAS = np.column_stack([np.arange(6), np.random.default_rng(0).normal(size=(6, 11))]).astype(np.float32)
@@ -218,7 +218,7 @@ def test_averages_in_name_order_have_no_history():
     put("a/fmri/rh_fmri.npy", BETAS[:, 5:])
     pictures("a/images")
     assert is_right(trials := mm.read("a", betas="fmri", stimuli="images"), [1] * 6)
-    assert (history(trials) == -1).all()
+    assert (past_rows(trials) == -1).all()
 
 
 def test_psychopy_log():

@@ -12,11 +12,11 @@ import torch
 
 import mindeye_mem as mm
 from mindeye_mem._examples import small_clip, small_unclip, small_vae
-from mindeye_mem.decoding.run import build_network
 from mindeye_mem.generation import renderer, unclip
-from mindeye_mem.loading import _from_mindeye2
+from mindeye_mem.importing.api import _from_mindeye2
+from mindeye_mem.models.build import build_network
 from mindeye_mem.models.prior import alpha_bars, buckets, sample_tokens
-from mindeye_mem.settings import ImportConfig
+from mindeye_mem.settings.methods import ImportConfig
 from mindeye_mem.targets.encoders import empty_vae
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -63,7 +63,7 @@ def assert_golden(found, name, tolerance=1e-4):
 def test_the_heads_and_the_prior(cli):
     torch.save({"model_state_dict": golden_weights("small"), "epoch": 150}, "last.pth")
     cli("import", "last.pth")
-    net, brain = mm.load("runs/imported-mindeye2-1")._fitted.net, VALUES["backbone_tokens"]
+    net, brain = mm.load("runs/imported-mindeye2-1")._fitted.network, VALUES["backbone_tokens"]
     window = torch.nn.functional.pad(VALUES["voxels"], (0, 14)), torch.zeros(2, 0, 64), torch.zeros(2, 0, dtype=bool)
     tokens, latent = net(*window, torch.zeros(2))
     assert_golden(net.brain_tokens(net.state(*window, torch.zeros(2))), "backbone_tokens")
@@ -169,7 +169,7 @@ def test_a_memory_starts_at_the_same_predictions(cli, imported):
 def test_a_new_subject_and_the_memory_study(cli, imported):
     cli("simulate", "--out", "new", "--trials", 100, "--voxels", 70, "--image_size", 8)
     cli("train", *imported, "--data_path", "new", "--freeze", "loaded", "--max_steps", 2, "--model_name", "adapted")
-    before, after = (mm.load(f"runs/{name}")._fitted.net for name in ("imported", "adapted"))
+    before, after = (mm.load(f"runs/{name}")._fitted.network for name in ("imported", "adapted"))
     assert after.tokens.weight.equal(before.tokens.weight)
     assert after.memory.input.subject["1"].in_features == 128
     arms = ["--memories", "filter", "--arms", "ridge", "--seeds", 1]
@@ -214,8 +214,10 @@ def test_the_priors_samples_identify_held_out_pictures():
     )
     decoder = mm.Decoder("tiny", design="mindeye2", max_steps=300).fit(train)
     fitted = decoder._fitted
-    states = fitted.net.state(*fitted.windows(test).gather(np.arange(len(test))))
-    samples = renderer.prior_samples(fitted.net, states, np.random.default_rng(0).spawn(len(test)))
-    nearest = torch.cdist(samples.flatten(1), fitted.targets(test)[test.images].flatten(1).float()).argmin(1)
+    states = fitted.network.state(*fitted.windows(test).gather(np.arange(len(test))))
+    samples = renderer.prior_samples(fitted.network, states, np.random.default_rng(0).spawn(len(test)))
+    nearest = torch.cdist(
+        samples.flatten(1), fitted.true_tokens(test.stimuli, test.images)[test.images].flatten(1).float()
+    ).argmin(1)
     print(top1 := (nearest == torch.arange(100)).float().mean())
     assert top1 > 0.2  # of 100

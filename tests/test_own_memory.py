@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mindeye_mem as mm
-from mindeye_mem.registry import MEMORIES
+from mindeye_mem.memories import MEMORIES
 
 SOURCE = """
 from mindeye_mem import Memory
@@ -23,7 +23,7 @@ NAME = "ideas:LessTheLast"
 def forget():
     """As in a new process, which has not imported the file."""
     sys.modules.pop("ideas", None)
-    MEMORIES.entries.pop(NAME, None)
+    MEMORIES.pop(NAME, None)
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mindeye_mem.data.history import history
+from mindeye_mem.data.history import past_rows
 from mindeye_mem.data.splits import split
 from mindeye_mem.data.trials import combine, make_trials
 
@@ -37,7 +37,7 @@ def test_history_is_the_visible_past(trials, num_past, scope, fraction):
             ]
             for row in view.rows
         ]
-        assert history(view, num_past, scope).tolist() == expected
+        assert past_rows(view, num_past, scope).tolist() == expected
 
 
 @seeded

@@ -11,9 +11,9 @@ import torch
 import mindeye_mem as mm
 from mindeye_mem._examples import small_vae
 from mindeye_mem.eval.images import pixcorr
+from mindeye_mem.importing.scripts import convert
 from mindeye_mem.models import losses
 from mindeye_mem.models.mindeye import MindEye
-from mindeye_mem.models.reference import convert
 from mindeye_mem.targets.encoders import load_codec
 
 GOLDEN = Path(__file__).parent / "golden"

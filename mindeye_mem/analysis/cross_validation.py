@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CrossValidation', 'cross_validate']
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #273abe92
+# %% ../../nbs/analysis/07_cross_validation.ipynb #4ddc2689
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,15 +17,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .fit_fold import Target, fit_fold, marked_blank, with_target
+from .fit_fold import fit_fold
 from .permutation import HeldOut, holm, null_scores, p_value, pooled
 from .plan import Plan, make_plan
 from .regions import read_regions
+from .targets import Target, marked_blank, with_target
 from ..data.history import stretches
 from ..data.known import learned_from, splits_of
 from ..data.trials import Trials, check_trials, with_voxels
 from ..datasets.write import new_folder
 from ..decoding.api import Decoder
+from ..designs import DESIGNS
 from ..devices import quick_products
 from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
 from ..eval.chance import chance_hits, is_balanced, possible_hits, session_chance
@@ -35,11 +37,11 @@ from ..eval.retrieval import outranking
 from ..eval.scores import Results, column_subsets, score_row, write_csv
 from ..eval.sections import SIMULATED, labels
 from ..eval.statistics import Sampling, estimate_difference
-from ..files import Array, PathLike, user_path
-from ..presets import resolve, warn_of_idle
-from ..registry import NETWORKS
-from ..settings import CrossValidationConfig, DecodeConfig
+from ..files import PathLike, user_path
+from ..presets import warn_of_idle
+from ..settings.analysis import CrossValidationConfig
 from ..train.team import join_team
+from ..types import Array
 
 # %% ../../nbs/analysis/07_cross_validation.ipynb #7560fa9b
 @dataclass(frozen=True, repr=False)
@@ -217,7 +219,7 @@ def _verdict(row: Mapping[str, Any], plan: Plan, permutations: int) -> str:
         return verdict + " There is no p-value: no order that the design allows would change the score."
     return verdict + f" p = {row['p']:.3g}, from {permutations:,} permutations." * bool(permutations)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #3bcb4d2f
+# %% ../../nbs/analysis/07_cross_validation.ipynb #80708f8b
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
     if len(trials.recording.voxels) > 1 or join_team().size > 1:
@@ -238,10 +240,10 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
                 f"Every fold would start from {source}, which has learned from {count} of these trials. "
                 "Start from a run on other trials, or leave those out."
             )
-    if target is not None and NETWORKS[settings["design"]].trained:
+    if target is not None and DESIGNS[settings["design"]].network:
         warn("A network needs pictures. For labels or features, its encoding model decodes alone.")
     elif target is not None:
-        warn_of_idle(resolve(DecodeConfig, estimator.settings))
+        warn_of_idle(estimator._config())
 
 # %% ../../nbs/analysis/07_cross_validation.ipynb #86679f3e
 def _null(plan: Plan, folds: Sequence[HeldOut], config: CrossValidationConfig) -> Array:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['betas']
 
-# %% ../../nbs/bold/07_api.ipynb #fd574a77
+# %% ../../nbs/bold/07_api.ipynb #f7afbf88
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -27,13 +27,14 @@ from ..data.trials import Trials
 from ..datasets.read import read
 from ..datasets.write import check_new, new_folder
 from ..errors import InputError, listed, note, progress, quiet, warn
-from ..files import Array, PathLike, matching, user_path, write_json
+from ..files import PathLike, matching, user_path, write_json
 from ..presets import anchored
 from ..readers.bids import chosen_subjects, subject_folders
 from ..readers.images import cells_in, map_images, open_image, streamed
 from ..readers.pictures import PictureFolder
 from ..readers.run_tables import named_cells
-from ..settings import BetasConfig, Subject, subject_text
+from ..settings.data import BetasConfig
+from ..types import Array, Subject, subject_text
 
 # %% ../../nbs/bold/07_api.ipynb #8778ef12
 def _smoothed(volumes: Array, affine: Array, fwhm: float, name: str) -> Array:

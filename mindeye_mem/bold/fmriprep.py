@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['raw_folder', 'scans_folder', 'bids_scans']
 
-# %% ../../nbs/bold/03_fmriprep.ipynb #64cd48cc
+# %% ../../nbs/bold/03_fmriprep.ipynb #ab2693a0
 import re
 import warnings
 from collections.abc import Sequence
@@ -28,7 +28,8 @@ from mindeye_mem.readers.bids import (
     subject_folders,
 )
 from ..readers.run_tables import events_for
-from ..settings import BetasConfig, Subject
+from ..settings.data import BetasConfig
+from ..types import Subject
 
 # %% ../../nbs/bold/03_fmriprep.ipynb #79422d1a
 def _is_preprocessed(folder: Path) -> bool:

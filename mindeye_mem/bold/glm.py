@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['MOST_INFLATION', 'RunDesign', 'run_design', 'windows', 'weights', 'inflation', 'measured', 'mixing']
 
-# %% ../../nbs/bold/01_glm.ipynb #eff565b9
+# %% ../../nbs/bold/01_glm.ipynb #17457abb
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import orth
 
-from ..files import Array
-from ..settings import BetasConfig
+from ..settings.data import BetasConfig
+from ..types import Array
 
 # %% ../../nbs/bold/01_glm.ipynb #d1740aee
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fsl_events', 'lone_scans']
 
-# %% ../../nbs/bold/04_lone.ipynb #d5916852
+# %% ../../nbs/bold/04_lone.ipynb #1a746b11
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..files import read_json, read_text
 from ..readers.bids import place_in_time
 from ..readers.columns import number_of
 from ..readers.run_tables import events_for
-from ..settings import BetasConfig
+from ..settings.data import BetasConfig
 
 # %% ../../nbs/bold/04_lone.ipynb #bd705101
 def _lines(path: Path, marks: str = r"\s+") -> list[list[str]]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shared_mask', 'RunPlan', 'Plan', 'make_plan']
 
-# %% ../../nbs/bold/06_plan.ipynb #3423d048
+# %% ../../nbs/bold/06_plan.ipynb #5901b4d7
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,10 +19,10 @@ from .scans import Scan, read_confounds
 from ..data.arrays import check_size
 from ..data.trials import Grid
 from ..errors import InputError, warn
-from ..files import Array
 from ..readers.images import grid_like, open_image
 from ..readers.masks import on_grid, read_mask
-from ..settings import BetasConfig
+from ..settings.data import BetasConfig
+from ..types import Array
 
 # %% ../../nbs/bold/06_plan.ipynb #183d78eb
 def shared_mask(scans: Sequence[Scan], folders: Sequence[Path], config: BetasConfig) -> Grid:

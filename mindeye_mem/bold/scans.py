@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scan', 'header_tr', 'volume_times', 'scan_at', 'read_confounds']
 
-# %% ../../nbs/bold/02_scans.ipynb #4a429049
+# %% ../../nbs/bold/02_scans.ipynb #7f53ad62
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matched
@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed, reading
-from ..files import Array
 from ..readers.bids import entities
 from ..readers.images import open_image
-from ..settings import BetasConfig
+from ..settings.data import BetasConfig
+from ..types import Array
 
 # %% ../../nbs/bold/02_scans.ipynb #7d6413a3
 @dataclass(frozen=True, eq=False)

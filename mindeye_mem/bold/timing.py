@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['timed_events']
 
-# %% ../../nbs/bold/05_timing.ipynb #c7f50d8f
+# %% ../../nbs/bold/05_timing.ipynb #a072554f
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from ..readers.events import blank_rows, clean_events, label_of
 from ..readers.pairing import own_rows
 from ..readers.pictures import PictureFolder, with_picture_column
 from ..readers.run_tables import joined_cells, named_cells
-from ..settings import BetasConfig, Subject
+from ..settings.data import BetasConfig
+from ..types import Subject
 
 # %% ../../nbs/bold/05_timing.ipynb #f46e1484
 def _rows_of(scan: Scan, cells: pd.DataFrame, place_columns: dict[Any, object]) -> pd.DataFrame:

@@ -6,7 +6,7 @@
 __all__ = ['MAX_TRIALS', 'Rows', 'blocks', 'thinned', 'open_hdf5', 'H5Rows', 'NpyRows', 'Stacked', 'Table', 'check_size',
            'check_trial_count']
 
-# %% ../../nbs/data/01_arrays.ipynb #af2b9d9d
+# %% ../../nbs/data/01_arrays.ipynb #42304bae
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,8 @@ from torch import Tensor
 
 from ..devices import free_memory, send
 from ..errors import InputError, listed, reading, size_text
-from ..files import Array, protect, stamp
+from ..files import protect, stamp
+from ..types import Array
 
 # %% ../../nbs/data/01_arrays.ipynb #72358562
 class Rows(Protocol):

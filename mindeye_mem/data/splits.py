@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Split', 'views', 'hold_out', 'shared_images', 'hold_out_time', 'set_aside', 'split_as', 'split', 'design_digest',
-           'scored_digest', 'write_split']
+           'scored_digest', 'split_table', 'write_split']
 
-# %% ../../nbs/data/05_splits.ipynb #7d698fb0
+# %% ../../nbs/data/05_splits.ipynb #d9a99c70
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from .neighbours import design_reach, leaks_drift, thumbnails
 from .stimuli import identities
 from .trials import Trials, check_trials, framed, subject_number
 from ..errors import InputError, listed, note, reading, warn
-from ..files import Array, PathLike, fingerprint, write_text
-from ..settings import SPLITTING, DataConfig, subject_label
+from ..files import PathLike, fingerprint, write_text
+from ..settings.data import SPLITTING, DataConfig
+from ..types import Array, subject_label
 
 # %% ../../nbs/data/05_splits.ipynb #3497ce65
 class Split(NamedTuple):
@@ -97,7 +98,7 @@ def set_aside(trials: Trials, fraction: float, by_image: bool, seed: int) -> tup
         rest = rest[~shown_again]
     return held, rest.rows
 
-# %% ../../nbs/data/05_splits.ipynb #d944fa31
+# %% ../../nbs/data/05_splits.ipynb #16296b66
 def _check_own_test(trials: Trials) -> None:
     train, test = (np.flatnonzero(trials.table["split"] == side) for side in ("train", "test"))
     if trials.recording.stimuli is not None and leaks_drift(trials, [(train, test)], thumbnails):
@@ -118,7 +119,7 @@ def _test_and_train(trials: Trials, config: DataConfig) -> tuple[Array, Array]:
     _check_own_test(trials.labelled)
     if not config.departures().get("test_fraction"):
         return test.rows, train.rows
-    if "test set" in trials.recording.found:
+    if trials.recording.is_nsd:
         raise InputError("NSD has its own test sets. Drop --test_fraction, and choose one with --test_set.")
     wanted = config.test_fraction * len(trials)
     by_image = by_image and not shared_images(train, test)
@@ -218,16 +219,23 @@ def scored_digest(trials: Trials) -> str:
     "A fingerprint of the labelled trials' betas."
     return fingerprint(np.sort(trials.recording.digests[trials.labelled.rows]))
 
-# %% ../../nbs/data/05_splits.ipynb #11646735
-def write_split(path: PathLike, parts: Split, cache: Path | None = None) -> None:
-    "Save a table of each trial's subject, number and split, and of all by which it can be recognised."
-    recording, rows = parts.train.recording, np.concatenate([view.rows for view in parts])
-    table = recording.timeline.iloc[rows][["subject", "trial"]]
-    table = table.assign(split=np.repeat(parts._fields, list(map(len, parts))), digest=recording.digests[rows])
+# %% ../../nbs/data/05_splits.ipynb #871a4a08
+def split_table(parts: Split, cache: Path | None = None) -> pd.DataFrame:
+    "Each trial's subject, number and split, and all by which it can be recognised."
+    recording = parts.train.recording
+    rows = np.concatenate([view.rows for view in parts])
+    table = recording.timeline.iloc[rows][["subject", "trial"]].astype({"subject": object})
+    table["split"] = pd.Series(np.repeat(parts._fields, list(map(len, parts))), table.index, object)
+    table["digest"] = recording.digests[rows]
     if recording.sketches is not None:
         table["sketch"] = [sketch.tobytes().hex() for sketch in recording.sketches[rows]]
     if recording.stimuli:
         shown = recording.timeline["image"].iloc[rows]
         images = np.unique(shown[shown >= 0])
         table["picture"] = shown.map(dict(zip(images, identities(recording.stimuli, images, cache))))
-    write_text(path, table.sort_index().to_csv(sep="\t", index=False))
+    return table.sort_index().reset_index(drop=True)
+
+
+def write_split(path: PathLike, table: pd.DataFrame) -> None:
+    "Save such a table."
+    write_text(path, table.to_csv(sep="\t", index=False))

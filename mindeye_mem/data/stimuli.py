@@ -6,7 +6,7 @@
 __all__ = ['PICTURE_SUFFIXES', 'read_picture', 'write_picture', 'square', 'Stimuli', 'FileStimuli', 'visible_files',
            'picture_folder', 'ArrayStimuli', 'JoinedStimuli', 'identities', 'merge_copies']
 
-# %% ../../nbs/data/02_stimuli.ipynb #b7343efb
+# %% ../../nbs/data/02_stimuli.ipynb #35ddb2e3
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -24,7 +24,8 @@ from torch.nn import functional as F
 
 from .arrays import H5Rows, Rows
 from ..errors import InputError, progress, reading
-from ..files import Array, PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
+from ..files import PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
+from ..types import Array
 
 # %% ../../nbs/data/02_stimuli.ipynb #3fd1b0ec
 _MAX_PIXELS = 80_000_000

@@ -6,7 +6,7 @@
 __all__ = ['Grid', 'Recording', 'Trials', 'subject_number', 'check_trials', 'make_trials', 'combine', 'relabelled', 'framed',
            'with_voxels']
 
-# %% ../../nbs/data/03_trials.ipynb #5e2f857c
+# %% ../../nbs/data/03_trials.ipynb #8788e708
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
@@ -22,10 +22,10 @@ from .arrays import MAX_TRIALS, Rows, Stacked, blocks, check_size
 from .outliers import find_outliers
 from .stimuli import JoinedStimuli, Stimuli, merge_copies
 from ..errors import InputError, listed, note, warn
-from ..files import Array, natural
-from ..settings import Subject
+from ..files import natural
+from ..types import Array, Subject
 
-# %% ../../nbs/data/03_trials.ipynb #df9a8b71
+# %% ../../nbs/data/03_trials.ipynb #097c6cf2
 @dataclass(frozen=True, eq=False)
 class Grid:
     "Where a subject's voxels lie: a boolean volume or surface whose true cells, in `order`, are the betas' columns."
@@ -53,9 +53,10 @@ class Recording:
     digests: Array  # 64 bits for each row of betas, by which a trial is recognised anywhere
     grids: Mapping[Subject, Grid] = field(default_factory=dict)
     source: Mapping[str, Any] = field(default_factory=dict)  # the settings that read it again; empty if in memory
-    found: Mapping[str, str] = field(default_factory=dict)
+    found: Mapping[str, str] = field(default_factory=dict)  # what the reader found, to show
     simulated: bool = False
     simulation: Mapping[str, Any] = field(default_factory=dict)  # the settings that simulate it again
+    is_nsd: bool = False
     test_set: str = "test"
     sketches: Array | None = None  # 16 bytes for each row, by which it is recognised after rounding or rescaling
     outliers: Array = field(default_factory=lambda: np.zeros(0, int))  # the rows whose betas are broken
@@ -259,7 +260,7 @@ def make_trials(
     recording = Recording(betas, timeline, stimuli, {subject: voxels}, digests, **about)
     return Trials(recording, np.flatnonzero(timeline["session"] >= 0))
 
-# %% ../../nbs/data/03_trials.ipynb #ccdb0747
+# %% ../../nbs/data/03_trials.ipynb #eb0b745f
 def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
     "Several subjects' trials as one study. The folder `cache` may remember which pictures are copies."
     if not isinstance(subjects, Sequence) or not len(subjects):
@@ -293,6 +294,7 @@ def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
         grids={number: grid for part in parts for number, grid in part.grids.items()},
         found={key: listed(dict.fromkeys(p.found[key] for p in parts if key in p.found)) for key in parts[0].found},
         simulated=any(part.simulated for part in parts),
+        is_nsd=all(part.is_nsd for part in parts),
         outliers=np.concatenate([part.outliers + start for part, start in zip(parts, betas.starts)]),
         test_set="+".join(dict.fromkeys(part.test_set for part in parts)),
         sketches=np.vstack(

@@ -6,7 +6,7 @@
 __all__ = ['IMAGES_FILE', 'BETAS_FILES', 'IMAGE', 'SUBJECT', 'SESSION', 'RUN', 'IN_RUN', 'ROW', 'IS_TEST', 'VOXELS', 'is_nsd',
            'download_advice', 'read_nsd']
 
-# %% ../../nbs/datasets/01_nsd.ipynb #baa414fd
+# %% ../../nbs/datasets/01_nsd.ipynb #797e5763
 import io
 import re
 import shlex
@@ -19,8 +19,9 @@ from ..data.arrays import H5Rows
 from ..data.stimuli import ArrayStimuli
 from ..data.trials import Trials, combine, make_trials
 from ..errors import InputError, listed, note, progress, reading
-from ..files import Array, atomic, cache_folder, stamp
-from ..settings import DataConfig, Subject
+from ..files import atomic, cache_folder, stamp
+from ..settings.data import DataConfig
+from ..types import Array, Subject
 
 # %% ../../nbs/datasets/01_nsd.ipynb #a48d409f
 IMAGES_FILE = "coco_images_224_float16.hdf5"
@@ -122,7 +123,7 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
         f"Fetch {BETAS_FILES['renorm'].format(subject)}, or use --test_set test with training shards 0 to 36."
     )
 
-# %% ../../nbs/datasets/01_nsd.ipynb #2db622ae
+# %% ../../nbs/datasets/01_nsd.ipynb #3a9a9b1e
 def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArrayStimuli | None) -> Trials:
     cache = cache_folder(config.cache_dir)
     shards = sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
@@ -157,7 +158,7 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     if advice := download_advice(root, [subject], config.stimuli):
         found["missing"] = advice
     simulated = (root / "SIMULATED.txt").exists()
-    about = {"found": found, "simulated": simulated, "test_set": test_set}
+    about = {"found": found, "simulated": simulated, "is_nsd": True, "test_set": test_set}
     return make_trials(betas, columns, stimuli, subject, config.drop_nan_voxels, **about).labelled
 
 # %% ../../nbs/datasets/01_nsd.ipynb #bb6072c7

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['READERS', 'Reader', 'reader_for', 'check_settings', 'read_as', 'read', 'describe']
 
-# %% ../../nbs/datasets/04_read.ipynb #078558b1
+# %% ../../nbs/datasets/04_read.ipynb #e224d6ee
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -27,7 +27,7 @@ from ..presets import anchored
 from ..readers.bids import chosen_subjects
 from ..readers.images import is_image
 from ..readers.study import read_study
-from ..settings import SPLITTING, DataConfig
+from ..settings.data import SPLITTING, DataConfig
 
 # %% ../../nbs/datasets/04_read.ipynb #530f7566
 class Reader(NamedTuple):

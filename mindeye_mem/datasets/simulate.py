@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['scene', 'simulate']
 
-# %% ../../nbs/datasets/02_simulate.ipynb #19c155ac
+# %% ../../nbs/datasets/02_simulate.ipynb #595c5481
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,9 @@ from ..data.arrays import blocks, check_size, check_trial_count
 from ..data.stimuli import ArrayStimuli, Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, combine, make_trials
 from ..errors import progress
-from ..files import Array
 from ..presets import anchored
-from ..settings import SCENARIOS, SimulationConfig
+from ..settings.data import SCENARIOS, SimulationConfig
+from ..types import Array
 
 # %% ../../nbs/datasets/02_simulate.ipynb #6dd2a3c4
 def scene(rng: np.random.Generator, size: int) -> Array:

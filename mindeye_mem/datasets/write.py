@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_new', 'new_folder', 'write_study', 'write_nsd', 'write_map']
 
-# %% ../../nbs/datasets/03_write.ipynb #47428a30
+# %% ../../nbs/datasets/03_write.ipynb #45e223b3
 import os
 import shutil
 from collections.abc import Iterator
@@ -17,15 +17,15 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import blocks
-from ..data.history import history
+from ..data.history import past_rows
 from ..data.stimuli import ArrayStimuli, FileStimuli, write_picture
-from ..data.trials import Trials
+from ..data.trials import Grid, Trials
 from .nsd import BETAS_FILES, IMAGE, IMAGES_FILE, IN_RUN, IS_TEST, ROW, RUN, SESSION, SUBJECT
 from ..errors import InputError, note, progress
-from ..files import Array, PathLike, atomic, atomic_folder, user_path, write_array
+from ..files import PathLike, atomic, atomic_folder, user_path, write_array
 from ..readers.images import map_images, map_suffix
 from ..runs import occupied
-from ..settings import Subject, subject_text
+from ..types import Array, Subject, subject_text
 
 # %% ../../nbs/datasets/03_write.ipynb #a8f77c7b
 def check_new(path: Path) -> None:
@@ -91,7 +91,7 @@ def write_study(trials: Trials, path: PathLike) -> None:
             if (grid := recording.grids.get(subject)) and map_suffix(grid) == ".nii.gz" and grid.order == "C":
                 map_images(np.ones(grid.mask.sum()), grid, "mask")[0].to_filename(folder / "mask.nii.gz")
 
-# %% ../../nbs/datasets/03_write.ipynb #a2d9b77d
+# %% ../../nbs/datasets/03_write.ipynb #f6c082b8
 def _behaviour(own: Trials) -> Array:
     table = np.full((len(own) + 1, 17), -1.0)  # index -1 finds the spare last row
     in_run = own.table.groupby(["session", "run"]).cumcount() + 1
@@ -108,7 +108,7 @@ def _write_shards(own: Trials, folder: Path) -> None:
 
     table = _behaviour(own)
     showings = pd.Series(own.images).groupby(own.images).indices
-    past, future = (np.maximum(history(own, future=later) - own.rows[0], -1) for later in (False, True))
+    past, future = (np.maximum(past_rows(own, future=later) - own.rows[0], -1) for later in (False, True))
     names = np.where(
         table[:-1, IS_TEST] == 1, "new_test/0", [f"train/{session - 1}" for session in own.table["session"]]
     )
@@ -138,12 +138,10 @@ def write_nsd(trials: Trials, path: PathLike, image_size: int = 0) -> None:
                     betas[rows[0] : rows[-1] + 1] = own[rows].betas[:, : betas.shape[1]]
             _write_shards(own, root / f"wds/subj{subject:02}")
 
-# %% ../../nbs/datasets/03_write.ipynb #db21353d
-def write_map(
-    values: Array, trials: Trials, path: PathLike, meaning: str = "decoder sensitivity, not activation"
-) -> None:
-    "Write a value for each voxel as `.npy`, or in the format of the trials' betas or mask, with its `meaning`."
-    grid, path = trials.recording.grids.get(trials.subjects[0]), user_path(path, "The map's file")
+# %% ../../nbs/datasets/03_write.ipynb #0df16308
+def write_map(values: Array, grid: Grid | None, path: PathLike, meaning: str) -> None:
+    "Write a value for each voxel as `.npy`, or in the format of the betas' `grid`, with its `meaning`."
+    path = user_path(path, "The map's file")
     if path.name.endswith(".npy"):
         write_array(path, values)
         return
@@ -152,7 +150,7 @@ def write_map(
     if not (grid and path.name.endswith(endings)) or (suffix == ".nii.gz" and path.name.endswith(".dscalar.nii")):
         other = f"or {suffix}" if suffix != ".npy" else "or read the betas with a NIfTI mask, to write .nii.gz"
         raise InputError(f"Cannot write {path} from these betas. Name a .npy file, {other}.")
-    images = map_images(values, grid, meaning + " (simulated)" * trials.recording.simulated)
+    images = map_images(values, grid, meaning)
     sides = ["_hemi-L", "_hemi-R"] if len(images) == 2 else [f"_part-{n + 1}" for n in range(len(images))]
     paths = [path.with_name(path.name.replace(".", f"{side}.", 1)) for side in sides] if images[1:] else [path]
     for image, target in zip(images, paths):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['possible_hits', 'chance_hits', 'is_balanced', 'session_chance', 'time_in_run', 'share_an_order', 'clock_scores']
 
-# %% ../../nbs/eval/09_chance.ipynb #a17d9c18
+# %% ../../nbs/eval/09_chance.ipynb #8eaf6134
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..data.history import run_numbers, stretches, unordered
 from ..data.neighbours import Describe, unit_rows
 from ..data.trials import Trials
 from .retrieval import top_k
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/eval/09_chance.ipynb #485131a6
 def possible_hits(scores: Array, pool: int, k: int = 1) -> Array:

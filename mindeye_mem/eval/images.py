@@ -6,7 +6,7 @@
 __all__ = ['PIXEL_METRICS', 'TWO_WAY', 'DISTANCES', 'METRICS', 'QUICK_METRICS', 'resize', 'pixcorr', 'psnr', 'ssim',
            'metric_network', 'two_way', 'scorer']
 
-# %% ../../nbs/eval/03_images.ipynb #610e1085
+# %% ../../nbs/eval/03_images.ipynb #0cf514f0
 import contextlib
 import socket
 from collections.abc import Callable, Iterator
@@ -20,8 +20,8 @@ from torch.nn import functional as F
 
 from ..errors import progress, reading
 from .retrieval import outranking
-from ..files import Array
 from ..targets.encoders import Encoder, frozen, load_encoder, normalise
+from ..types import Array
 
 # %% ../../nbs/eval/03_images.ipynb #0969da01
 PIXEL_METRICS = ("pixcorr", "ssim", "psnr")

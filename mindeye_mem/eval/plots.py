@@ -6,7 +6,7 @@
 __all__ = ['plot_curves', 'plot_pictures', 'plot_betas', 'plot_lags', 'plot_autocorrelation', 'plot_arms', 'plot_confusion',
            'plot_earlier', 'render', 'render_pictures']
 
-# %% ../../nbs/eval/05_plots.ipynb #a2bd123f
+# %% ../../nbs/eval/05_plots.ipynb #2fb8e9dc
 import io
 import math
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/eval/05_plots.ipynb #db28c844
 def _axis(ax: Axes | None, size: tuple[float, float] = (5, 3)) -> Axes:

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['POOL', 'similarities', 'outranking', 'top_k', 'retrieval', 'rank_score']
 
-# %% ../../nbs/eval/01_retrieval.ipynb #7048dcc5
+# %% ../../nbs/eval/01_retrieval.ipynb #d67422a3
 import numpy as np
 import torch
 from scipy.stats import hypergeom
 from torch import Tensor
 
 from ..data.arrays import Table, blocks
-from ..files import Array
 from ..models.losses import unit
+from ..types import Array
 
 # %% ../../nbs/eval/01_retrieval.ipynb #3af2c600
 def similarities(predicted: Tensor, targets: Table, images: Array) -> Tensor:

@@ -6,7 +6,7 @@
 __all__ = ['score_row', 'column_subsets', 'write_csv', 'Results', 'chosen_metrics', 'picture_figures', 'score_pictures', 'score',
            'check_not_results']
 
-# %% ../../nbs/eval/06_scores.ipynb #a8fcf1db
+# %% ../../nbs/eval/06_scores.ipynb #1764cf2a
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,8 +24,9 @@ from ..devices import default_device
 from ..errors import InputError, listed, note, reading, warn
 from .images import METRICS, PIXEL_METRICS, TWO_WAY, scorer
 from .statistics import Sampling, estimate, estimate_share
-from ..files import Array, PathLike, check_output, natural, read_json, user_path, write_json, write_text
+from ..files import PathLike, check_output, natural, read_json, user_path, write_json, write_text
 from ..readers.formats import read_array
+from ..types import Array
 
 # %% ../../nbs/eval/06_scores.ipynb #92a9cbba
 def score_row(
@@ -44,7 +45,7 @@ def score_row(
     about = {"chance": chance, "pool": pool, "n": len(sampling.images), "note": note}
     return {"scored": scored, "metric": metric, **found._asdict(), **about}
 
-# %% ../../nbs/eval/06_scores.ipynb #004b2764
+# %% ../../nbs/eval/06_scores.ipynb #10634335
 def column_subsets(table: pd.DataFrame, columns: Sequence[str] | str) -> dict[str, Array]:
     "A named mask of the rows for each value in each of these columns. Rows without a value are in none."
     subsets = {}
@@ -71,15 +72,15 @@ def write_csv(path: PathLike, table: pd.DataFrame) -> None:
 
 @dataclass(frozen=True)
 class Results:
-    "A table of figures, and a table with the scores of each trial."
+    "A table of scores, and a table with each trial's part in them."
 
-    figures: pd.DataFrame
+    scores: pd.DataFrame
     trials: pd.DataFrame
 
     def save(self, folder: Path, **about: Any) -> None:
         "Write `metrics.json`, which also holds `about`, and `trials.csv`."
         write_json(
-            folder / "metrics.json", about | {"figures": self.figures.astype({"pool": "Int64"}).to_dict("records")}
+            folder / "metrics.json", about | {"figures": self.scores.astype({"pool": "Int64"}).to_dict("records")}
         )
         write_csv(folder / "trials.csv", self.trials)
 
@@ -98,7 +99,7 @@ class Results:
         return merged
 
     def _over(self, earlier: "Results") -> "Results":
-        figures = pd.concat([self.figures, earlier.figures], ignore_index=True).astype({"value": float, "pool": float})
+        figures = pd.concat([self.scores, earlier.scores], ignore_index=True).astype({"value": float, "pool": float})
         keys, skipped = ["subject", "scored", "metric"], figures["value"].isna()
         outdone = skipped & ~skipped.groupby([figures[key] for key in keys]).transform("all")
         others = earlier.trials.drop(columns=self.trials.columns, errors="ignore")
@@ -183,7 +184,7 @@ def _paired(true: Stimuli, made: Stimuli) -> Array:
         )
     return np.arange(len(made))
 
-# %% ../../nbs/eval/06_scores.ipynb #dbf46e02
+# %% ../../nbs/eval/06_scores.ipynb #bc375cfa
 def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str = "all") -> Results:
     "The image metrics of `reconstructions` against `true` pictures."
     metrics = chosen_metrics(metrics)
@@ -201,7 +202,7 @@ def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str
 
 def score(true: Any, reconstructions: Any, metrics: Sequence[str] | str = "all") -> pd.DataFrame:
     "A table of image metrics for any model's reconstructions: folders, arrays, tensors or files."
-    return score_pictures(true, reconstructions, metrics).figures
+    return score_pictures(true, reconstructions, metrics).scores
 
 # %% ../../nbs/eval/06_scores.ipynb #98308dcf
 def check_not_results(path: PathLike) -> Path:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SIMULATED', 'labels', 'true_pictures', 'caveats', 'examples', 'save_picture', 'curves']
 
-# %% ../../nbs/eval/08_sections.ipynb #3811b2b6
+# %% ../../nbs/eval/08_sections.ipynb #a6677cb6
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,9 @@ from ..data.splits import shared_images
 from ..data.trials import Trials
 from .plots import plot_curves, render
 from .report import Section
-from ..files import Array, atomic
+from ..files import atomic
 from ..runs import Run
+from ..types import Array
 
 # %% ../../nbs/eval/08_sections.ipynb #e2065267
 def labels(trials: Trials) -> dict[str, Any]:

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Estimate', 'Sampling', 'estimate', 'estimate_share', 'estimate_difference', 'autocorrelation']
 
-# %% ../../nbs/eval/02_statistics.ipynb #64cd2f81
+# %% ../../nbs/eval/02_statistics.ipynb #7d0ffc41
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from ..data.arrays import blocks, thinned
-from ..data.history import history, run_numbers
+from ..data.history import past_rows, run_numbers
+from ..data.scaler import Scaler
 from ..data.trials import Trials
-from ..data.windows import Scaler
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/eval/02_statistics.ipynb #f84fece4
 def _half_width(
@@ -108,13 +108,13 @@ def estimate_difference(differences: Array, sampling: Sampling, level: float = 0
     half_width = float(np.hypot(high - mean, unseen))
     return Estimate(mean, mean - half_width, mean + half_width)
 
-# %% ../../nbs/eval/02_statistics.ipynb #420c3b11
+# %% ../../nbs/eval/02_statistics.ipynb #91e81e0a
 def autocorrelation(trials: Trials, scaler: Scaler, num_past: int = 15, scope: str = "session") -> Array:
     "The correlation at lags 0 to `num_past`."
     trials, sums = thinned(trials, 3000), np.zeros((2, num_past + 1))
     for subject in trials.subjects:
         own = trials[trials.table["subject"] == subject]
-        windows = np.column_stack([own.rows, history(own, num_past, scope)])
+        windows = np.column_stack([own.rows, past_rows(own, num_past, scope)])
         for part in blocks(windows, (num_past + 1) * scaler.width):
             rows, places = np.unique(np.where(part < 0, part[:, :1], part), return_inverse=True)
             betas = scaler(own.recording.betas[rows], subject)[places.reshape(part.shape)]

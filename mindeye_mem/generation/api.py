@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Generator', 'Corrector', 'Renderer']
 
-# %% ../../nbs/generation/05_api.ipynb #e0546d24
+# %% ../../nbs/generation/05_api.ipynb #0019f2ea
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
@@ -17,25 +17,27 @@ import pandas as pd
 from ..config import Config
 from ..data.trials import Trials
 from ..decoding.api import Decoder
-from ..decoding.run import DecoderRun
+from ..decoding.model import FittedDecoder
+from ..decoding.report import report_folder
 from ..errors import InputError
 from ..estimator import Estimator
 from ..eval.images import QUICK_METRICS
-from ..files import Array, PathLike, user_path
+from ..files import PathLike, user_path
 from .evaluate import Reconstructions, evaluate_generator, report_generator, write_pictures
 from .fit import fit_corrector, fit_generator
 from .renderer import RendererRun
 from .run import GeneratorRun, PictureSource
 from ..runs import Run
-from ..settings import CorrectorConfig, GeneratorConfig, RendererConfig, SamplingConfig
+from ..settings.methods import CorrectorConfig, GeneratorConfig, RendererConfig, SamplingConfig
+from ..types import Array
 
-# %% ../../nbs/generation/05_api.ipynb #6c9d4a02
+# %% ../../nbs/generation/05_api.ipynb #7b54da08
 class _Pictures(ABC):
     @abstractmethod
     def _with(self, sampling: dict[str, Any]) -> tuple[PictureSource, SamplingConfig]: ...
 
     @property
-    def _fitted(self) -> DecoderRun:
+    def _fitted(self) -> FittedDecoder:
         return self._with({})[0].fitted
 
     def generate(self, trials: Trials, kind: str | None = None, **sampling: Any) -> Array:
@@ -52,7 +54,7 @@ class _Pictures(ABC):
     def evaluate(self, trials: Trials, metrics: Sequence[str] | str = QUICK_METRICS, **sampling: Any) -> pd.DataFrame:
         "The image `metrics` for each kind of picture; for a generator also two-way identification, FID and its kin."
         chain, config = self._with(sampling)
-        return evaluate_generator(chain, trials, metrics, config).figures
+        return evaluate_generator(chain, trials, metrics, config).scores
 
     def report(
         self,
@@ -64,11 +66,11 @@ class _Pictures(ABC):
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
         own = chain.run.path / "rendered" if chain.run is chain.fitted.run else chain.run.path
-        folder = user_path(out or chain.fitted.report_folder(trials, own))
+        folder = user_path(out or report_folder(chain.fitted, trials, own))
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 
-# %% ../../nbs/generation/05_api.ipynb #c3550d49
+# %% ../../nbs/generation/05_api.ipynb #563b68ec
 class Generator(_Pictures, Estimator):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
@@ -91,13 +93,14 @@ class Generator(_Pictures, Estimator):
             raise InputError(
                 f"Expected a fitted Decoder or Generator, not {type(source).__name__}. `load` opens a run."
             )
-        if out is not None and source._scratch and source.path.is_relative_to(source._scratch.name):
+        folder = source.path
+        if out is not None and source._scratch and folder.is_relative_to(source._scratch.name):
             raise InputError(
                 "The source's run is temporary, and this one would need it for good. Call its `save` first."
             )
         self._source = source  # which keeps a temporary run alive
         self._trials = source._trials
-        return self._open(self._fit(self._located(out) | {"source": source.path}, source._trials))
+        return self._open(self._fit(self._located(out) | {"source": folder}, source._trials))
 
 # %% ../../nbs/generation/05_api.ipynb #42ed610b
 class Corrector(Generator):

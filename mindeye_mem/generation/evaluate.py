@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstructions', 'write_pictures', 'evaluate_generator', 'report_generator']
 
-# %% ../../nbs/generation/04_evaluate.ipynb #564dad7c
+# %% ../../nbs/generation/04_evaluate.ipynb #d176bba6
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +20,11 @@ from torch import Tensor
 from ..data.arrays import blocks
 from ..data.history import run_numbers
 from ..data.stimuli import square, write_picture
-from ..data.trials import Trials, subject_number
+from ..data.trials import Trials, framed, subject_number
 from ..datasets.write import new_folder
-from ..decoding.caveats import run_caveats, scorable, scored_fingerprint
-from ..decoding.evaluate import averaged, by_subject, mean_picture
-from ..decoding.run import DecoderRun
+from ..decoding.evaluate import averaged
+from ..decoding.scorable import run_caveats, scorable, scorable_by_subject, scored_fingerprint
+from ..decoding.store import load_decoder
 from ..errors import InputError, each_warning_once, listed, progress, warn
 from ..eval.images import two_way
 from ..eval.plots import render_pictures
@@ -33,14 +33,15 @@ from ..eval.report import Section, figure_sections, write_report
 from ..eval.scores import Results, chosen_metrics, picture_figures, score_row
 from ..eval.sections import curves, examples, labels, save_picture, true_pictures
 from ..eval.statistics import Sampling
-from ..files import Array, PathLike
+from ..files import PathLike
 from .renderer import RendererRun
 from .run import GeneratorRun, PictureSource, feature_net, weights_digest
 from .select import brain_fit, responses_of
 from ..runs import open_run
-from ..settings import SamplingConfig, subject_text
+from ..settings.methods import SamplingConfig
+from ..types import Array, subject_text
 
-# %% ../../nbs/generation/04_evaluate.ipynb #d18381cb
+# %% ../../nbs/generation/04_evaluate.ipynb #8edffe3d
 def _groups(trials: Trials, average_repeats: bool) -> Array:
     "For each trial, the number of the reconstruction that it goes into."
     if not average_repeats:
@@ -58,7 +59,7 @@ class Reconstructions:
         windows, groups = chain.fitted.windows(trials), _groups(trials, config.average_repeats)
         self.trials = trials[np.isin(np.arange(len(trials)), np.unique(groups, return_index=True)[1])]
         if config.best_of > 1:
-            self.selector = DecoderRun(open_run(config.encoding, "decoder")) if config.encoding else chain.fitted
+            self.selector = load_decoder(open_run(config.encoding, "decoder")) if config.encoding else chain.fitted
             self.responses = averaged(responses_of(self.selector, trials), groups)
         elif config.encoding:
             raise InputError("--encoding chooses among several samples. Ask for those with --best_of.")
@@ -95,7 +96,7 @@ class Reconstructions:
 
     @cached_property
     def _blur(self) -> Tensor:
-        return self.chain.fitted.pictures(self.latents)
+        return self.chain.fitted.frozen.pictures(self.latents)
 
     def _kinds(self, *more: str) -> list[str]:
         possible = [kind for kind in more if kind != "blend" or "blur" in self.chain.kinds]
@@ -122,14 +123,14 @@ class Reconstructions:
         "The kinds of picture that are written, and `more`."
         return {kind: self[kind] for kind in self._kinds(*more)}
 
-# %% ../../nbs/generation/04_evaluate.ipynb #32cb7d05
+# %% ../../nbs/generation/04_evaluate.ipynb #a7431a75
 def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image:
     shown = examples(trials.labelled or trials, 8)
     if config.average_repeats:
         pairs = [pd.MultiIndex.from_frame(view.table[["subject", "image"]]) for view in (trials, shown)]
         shown = trials[pairs[0].isin(pairs[1])]
     made, best = Reconstructions(chain, shown, config), f"\nbest of {config.best_of}" * (config.best_of > 1)
-    shown = chain.fitted.framed(made.trials)
+    shown = framed(made.trials, chain.fitted.frozen.crop)
     rows = {"seen": true_pictures(shown, shown.images)} if trials.recording.stimuli and len(shown.labelled) else {}
     names = {"sample": f"sample{best}", "mean": "mean of 4", "shuffled": f"shuffled\nbrain{best}"}
     for kind, row in made.rows(*names).items():
@@ -167,7 +168,7 @@ def _feature_figures(
             rows.append({"scored": kind, "metric": name, "value": value, "n": len(own), "note": note})
     return rows
 
-# %% ../../nbs/generation/04_evaluate.ipynb #ea57e017
+# %% ../../nbs/generation/04_evaluate.ipynb #c7347e1d
 def evaluate_generator(
     chain: PictureSource, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
@@ -181,13 +182,13 @@ def evaluate_generator(
     except InputError as error:
         warn(f"Skipping FID and its kin. {error}")
         net = None
-    for own in by_subject(fitted, trials):
+    for own in scorable_by_subject(fitted, trials):
         made = Reconstructions(chain, own if config.average_repeats else own[~own.table["image"].duplicated()], config)
         own, pictures = made.trials, made.rows("blend", "shuffled")
         true = true_pictures(own, own.images)
         sampling = Sampling(np.arange(len(own)), run_numbers(own))
         sets = {kind: (row, sampling) for kind, row in pictures.items()}
-        rows, scores = picture_figures(true, sets, metrics, fitted.device, mean_picture(fitted))
+        rows, scores = picture_figures(true, sets, metrics, fitted.device, fitted.mean_picture)
         rows += _feature_figures(net, true, pictures, sampling) if net else []
         figures += [labels(own) | row for row in rows]
         columns = {f"{kind}_{metric}": values for kind in scores for metric, values in scores[kind].items()}
@@ -195,7 +196,7 @@ def evaluate_generator(
         tables.append(own.table[["trial"]].assign(**labels(own), image=names, **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/generation/04_evaluate.ipynb #fbac6be1
+# %% ../../nbs/generation/04_evaluate.ipynb #e50eba2f
 def report_generator(
     chain: PictureSource, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> None:
@@ -204,7 +205,7 @@ def report_generator(
         trials = scorable(chain.fitted, trials)
         results = evaluate_generator(chain, trials, metrics, config)
     name = chain.run.path.name
-    means = results.figures.groupby(["metric", "scored"])["value"].mean()
+    means = results.scores.groupby(["metric", "scored"])["value"].mean()
     verdict = "A sharp picture can be invention."
     if "fid" in means:
         fid, found = means["fid"], means["two_way"]
@@ -222,6 +223,6 @@ def report_generator(
     results = results.add_to(folder, of, run=name, verdict=verdict, notes=notes, sampling=sampling)
     grid = save_picture(_grid(chain, trials, config), folder / "pictures.png")
     text = "What fades in the mean of four samples is invention. The last row comes from other trials' responses."
-    sections = [Section("Pictures", text, pictures=[grid], wide=True), *figure_sections(results.figures)]
+    sections = [Section("Pictures", text, pictures=[grid], wide=True), *figure_sections(results.scores)]
     sections += curves(chain.run, ["loss", "fid", "psnr"], folder)
     write_report(folder / "report.html", f"Reconstructions: {name}", verdict, notes, sections)

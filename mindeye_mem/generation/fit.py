@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['fit_generator', 'fit_corrector']
 
-# %% ../../nbs/generation/03_fit.ipynb #12b1f812
+# %% ../../nbs/generation/03_fit.ipynb #1014f442
 import math
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,12 +17,14 @@ import torch
 from ..data.arrays import Table, blocks, thinned
 from ..data.splits import Split, views
 from ..data.stimuli import JoinedStimuli, Stimuli, identities, picture_folder
-from ..data.trials import Trials
+from ..data.trials import Trials, framed
+from ..datasets.read_again import read_again
 from ..decoding.fit import fit_decoder
-from ..decoding.run import DecoderRun
+from ..decoding.model import FittedDecoder
+from ..decoding.store import load_decoder
 from ..errors import InputError, listed, note, quiet
 from ..eval.sections import true_pictures
-from ..files import Array, cache_folder, fingerprint
+from ..files import cache_folder, fingerprint
 from .run import GeneratorRun, build_generator, decoded_coordinates, feature_net, weights_digest
 from .task import CorrectTask, FlowTask, GeneratorData
 from ..models.error_model import GeneratorNet
@@ -31,16 +32,17 @@ from ..models.losses import unit
 from ..models.sampler import Corrector
 from ..presets import anchored, resolve, warn_of_idle
 from ..runs import Run, check_name, open_run
-from ..settings import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
+from ..settings.methods import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
 from ..targets.cache import cached
 from ..targets.encoders import Encoder, load_codec, load_encoder
-from ..train.budget import allocate, announce, estimate
+from ..train.budget import allocate, announce, estimate_budget
 from ..train.engine import start, train
 from ..train.task import Task
 from ..train.team import join_team
 from ..train.warm import adapt
+from ..types import Array
 
-# %% ../../nbs/generation/03_fit.ipynb #c7d968d6
+# %% ../../nbs/generation/03_fit.ipynb #0e26b0b9
 class _Pictures(NamedTuple):
     stimuli: Stimuli
     images: Array
@@ -52,27 +54,27 @@ def _moved(config: SharpenConfig) -> dict[str, Any]:
     return {"cache_dir": config.cache_dir} if config.cache_dir else {}
 
 
-def _valid_outputs(fitted: DecoderRun, parts: Split) -> tuple[torch.Tensor, torch.Tensor]:
+def _valid_outputs(fitted: FittedDecoder, parts: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    "A closed form that has learned from the validation trials is fitted again without them."
     valid = parts.valid.labelled
-    if fitted.design.trained or fitted.run.facts["format"] < 3:
-        return fitted.outputs(fitted.windows(valid))
-    without = views(parts.train, parts.train.rows, valid.rows[:0], parts.test.rows)
-    fitted.cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=fitted.cache) as folder, quiet():  # where all ranks can read it
-        config = fitted.config.changed(output_dir=folder, model_name="refit", resume_from_ckpt=False)
-        refit = DecoderRun(fit_decoder(config, without))
-        outputs = refit.outputs(refit.windows(valid))
-        join_team().any(False)  # waits until all ranks have read it
-    return outputs
+    if fitted.network is None and fitted.provenance.format.closed_forms_use_valid:
+        without = views(parts.train, parts.train.rows, valid.rows[:0], parts.test.rows)
+        with quiet():
+            fitted = fit_decoder(without, fitted.config, stored=False)
+    tokens, latents, _ = fitted.decoded(fitted.windows(valid))
+    return tokens, latents
 
 
-def _pictures(config: SharpenConfig, fitted: DecoderRun, trials: Trials | None) -> _Pictures:
-    trials = fitted.read(data_path=config.data_path) if config.data_path else trials or fitted.read()
-    trials = fitted.framed(trials)
-    recognised = (fitted.past_split(trials) == "train").sum()
-    if "imported" not in fitted.run.facts and recognised != fitted.run.facts["training_trials"]:
-        raise InputError(f"These are not the data that {fitted.run.path} was trained on. Name those with --data_path.")
-    parts = fitted.split(trials)
+def _pictures(config: SharpenConfig, fitted: FittedDecoder, trials: Trials | None) -> _Pictures:
+    if config.data_path:
+        trials = read_again(fitted.provenance, data_path=config.data_path)
+    trials = framed(trials or read_again(fitted.provenance), fitted.frozen.crop)
+    recognised = (fitted.provenance.past_split(trials) == "train").sum()
+    if "imported" not in fitted.provenance.facts and recognised != fitted.provenance.facts["training_trials"]:
+        raise InputError(
+            f"These are not the data that {fitted.provenance.name} was trained on. Name those with --data_path."
+        )
+    parts = fitted.provenance.split(trials)
     train_view, valid, test = (view.labelled for view in parts)
     if len(valid) < 20:
         raise InputError(
@@ -84,15 +86,18 @@ def _pictures(config: SharpenConfig, fitted: DecoderRun, trials: Trials | None) 
         extra = picture_folder(config.pictures)
         held = np.union1d(valid.images, test.images)
         fresh = np.flatnonzero(
-            ~np.isin(identities(extra, np.arange(len(extra)), fitted.cache), identities(stimuli, held, fitted.cache))
+            ~np.isin(
+                identities(extra, np.arange(len(extra)), fitted.frozen.cache),
+                identities(stimuli, held, fitted.frozen.cache),
+            )
         )
         note(
             f"Learning from {len(fresh):,} more pictures; {len(extra) - len(fresh)} are held-out stimuli, and left out."
         )
         stimuli, images = JoinedStimuli([stimuli, extra]), np.append(images, len(stimuli) + fresh)
-    return _Pictures(stimuli.framed(fitted.run.crops), images, valid, _valid_outputs(fitted, parts))
+    return _Pictures(stimuli.framed(fitted.frozen.crop), images, valid, _valid_outputs(fitted, parts))
 
-# %% ../../nbs/generation/03_fit.ipynb #2dc20ec4
+# %% ../../nbs/generation/03_fit.ipynb #53a621dc
 def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Pictures) -> torch.Tensor:
     channel = net.channel
     some = thinned(found.images, 2048)
@@ -112,16 +117,22 @@ def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Picture
 
 
 def _generator_data(
-    config: SharpenConfig, fitted: DecoderRun, net: GeneratorNet, found: _Pictures, aligner: Encoder | None, fresh: bool
+    config: SharpenConfig,
+    fitted: FittedDecoder,
+    net: GeneratorNet,
+    found: _Pictures,
+    aligner: Encoder | None,
+    fresh: bool,
 ) -> GeneratorData:
     (stimuli, images, valid, _), device, features = found, fitted.device, None
     if config.fid_samples or getattr(config, "perceptual_weight", 0):
         features = feature_net(config.feature_net, config.feature_size, device)
-    raw = fitted.design.has_raw_latents(fitted.run.facts)
-    codec = load_codec(fitted.config.vae, fitted.codec.size, raw, deviations=True)
+    codec = load_codec(fitted.config.vae, fitted.frozen.codec.size, fitted.frozen.raw_latents, deviations=True)
     every = np.union1d(images, valid.images)
-    tokens, latents = (cached(encoder, stimuli, every, fitted.cache, device) for encoder in (fitted.encoder, codec))
-    aligned = cached(aligner, stimuli, every, fitted.cache, device) if aligner else None
+    tokens, latents = (
+        cached(encoder, stimuli, every, fitted.frozen.cache, device) for encoder in (fitted.frozen.encoder, codec)
+    )
+    aligned = cached(aligner, stimuli, every, fitted.frozen.cache, device) if aligner else None
     net.to(device)
     if fresh:
         decoded = _calibrate(net, tokens, latents, found)
@@ -131,13 +142,13 @@ def _generator_data(
     simulated = valid.recording.simulated
     return GeneratorData(images, tokens, latents, aligned, codec, features, valid.images, decoded, shown, simulated)
 
-# %% ../../nbs/generation/03_fit.ipynb #92786bc0
+# %% ../../nbs/generation/03_fit.ipynb #13c27c50
 def _placed(data: GeneratorData, model: torch.nn.Module, config: SharpenConfig, per_row: int) -> GeneratorData:
     team = join_team()
     tables = {name: table for name, table in vars(data).items() if isinstance(table, Table)}
     size = sum(table.nbytes for table in tables.values())
     free_bytes = announce(
-        estimate(model, config, team, per_row), config, team.device, size, cache_folder(config.cache_dir)
+        estimate_budget(model, config, team, per_row), config, team.device, size, cache_folder(config.cache_dir)
     )
     moved: dict[str, Any] = {
         name: table.resident(free_bytes if size < free_bytes else 0) for name, table in tables.items()
@@ -145,8 +156,8 @@ def _placed(data: GeneratorData, model: torch.nn.Module, config: SharpenConfig, 
     return replace(data, **moved)
 
 
-def _facts(found: _Pictures, fitted: DecoderRun) -> dict[str, Any]:
-    digests = found.stimuli.digests(found.images, fitted.cache)
+def _facts(found: _Pictures, fitted: FittedDecoder) -> dict[str, Any]:
+    digests = found.stimuli.digests(found.images, fitted.frozen.cache)
     return {"pictures": fingerprint(digests), "simulated": found.valid.recording.simulated}
 
 
@@ -176,22 +187,24 @@ def _generator_config(source: Run, given: Mapping[str, Any]) -> GeneratorConfig:
         raise InputError(f"Stage 2 keeps the network of stage 1, so it cannot change {listed(changed)}.")
     return anchored(config)
 
-# %% ../../nbs/generation/03_fit.ipynb #875ae833
+# %% ../../nbs/generation/03_fit.ipynb #07dbba42
 def fit_generator(given: Mapping[str, Any], trials: Trials | None = None) -> Run:
     "Train a generator on the run `given['source']`. `trials` are its study, if no file holds that."
     team = join_team()
     source = open_run(given["source"], "decoder", "generator")
     check_name(config := _generator_config(source, given))
     chain = GeneratorRun(source, **_moved(config)) if config.stage == 2 else None
-    fitted = chain.fitted if chain else DecoderRun(source, **_moved(config))
+    fitted = chain.fitted if chain else load_decoder(source, **_moved(config))
     found, aligner = _pictures(config, fitted, trials), None
     facts = {
-        "tokens": math.prod(fitted.net.shapes.tokens),
-        "latent": fitted.net.shapes.latent,
+        "tokens": math.prod(fitted.shapes.tokens),
+        "latent": fitted.shapes.latent,
         "aligned": source.facts.get("aligned", 0),
     }
     if config.stage == 1 and config.align_weight:
-        aligner = load_encoder(config.align_encoder, fitted.codec.size, grid=max(facts["latent"][1] // config.patch, 1))
+        aligner = load_encoder(
+            config.align_encoder, fitted.frozen.codec.size, grid=max(fitted.shapes.latent[1] // config.patch, 1)
+        )
         facts["aligned"] = aligner.shape[1]
     net = chain.net.requires_grad_() if chain else allocate(lambda: build_generator(config, facts), config, team)
     adapt(net, config)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['prior_samples', 'load_refiner', 'RendererRun']
 
-# %% ../../nbs/generation/07_renderer.ipynb #ca0c57b9
+# %% ../../nbs/generation/07_renderer.ipynb #a63d0c81
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -19,13 +19,14 @@ from torch import Tensor
 from ..data.arrays import blocks
 from ..data.stimuli import square
 from ..data.windows import Windows
-from ..decoding.run import DecoderRun
+from ..decoding.model import FittedDecoder
 from ..errors import InputError, MindEyeError, progress, reading
-from ..files import Array, atomic, fingerprint, read_json, stamp
+from ..files import atomic, fingerprint, read_json, stamp
 from .unclip import Draws, Unclip, converted_unclip, sample_latents
 from ..models.prior import sample_tokens
-from ..settings import RendererConfig, SamplingConfig
+from ..settings.methods import RendererConfig, SamplingConfig
 from ..targets.hub import published_file
+from ..types import Array
 
 # %% ../../nbs/generation/07_renderer.ipynb #a0b2cbf1
 def _normal(sources: Sequence[np.random.Generator], shape: Sequence[int], device: torch.device) -> Tensor:
@@ -110,36 +111,39 @@ def _stored(
 def _identity(path: Path) -> list[str]:
     return [stamp(file) for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
-# %% ../../nbs/generation/07_renderer.ipynb #866393c0
-def _checked_unclip(fitted: DecoderRun, config: RendererConfig, trust: bool) -> Path:
-    if not getattr(fitted.net, "prior", None):
+# %% ../../nbs/generation/07_renderer.ipynb #16fc9c4a
+def _checked_unclip(fitted: FittedDecoder, config: RendererConfig, trust: bool) -> Path:
+    if not getattr(fitted.network, "prior", None):
         raise InputError(
-            f"{fitted.run.path} is a decoder without a diffusion prior, so it cannot be rendered. "
+            f"{fitted.provenance.name} is a decoder without a diffusion prior, so it cannot be rendered. "
             "Train a generator on it with `mindeye_mem train-generator`, or use --design mindeye2."
         )
-    width, needed = fitted.net.shapes.tokens[1], 1664
+    width, needed = fitted.shapes.tokens[1], 1664
     if config.unclip != RendererConfig().unclip or width == needed:
-        folder = converted_unclip(config.unclip, fitted.cache, trust)
+        folder = converted_unclip(config.unclip, fitted.frozen.cache, trust)
         needed = read_json(folder / "unet/config.json")["cross_attention_dim"]
     if width != needed or fitted.config.token_recipe != "mindeye2":
         raise InputError(
-            f"{config.unclip} reads MindEye2's tokens of width {needed}, but {fitted.run.path} predicts those of "
-            f"{fitted.config.image_encoder}, of width {width}. Use `mindeye_mem train-generator` instead."
+            f"{config.unclip} reads MindEye2's tokens of width {needed}, but {fitted.provenance.name} predicts "
+            f"those of {fitted.config.image_encoder}, of width {width}. Use `mindeye_mem train-generator` instead."
         )
     return folder
 
-# %% ../../nbs/generation/07_renderer.ipynb #a14acb4e
+# %% ../../nbs/generation/07_renderer.ipynb #acf18626
 class RendererRun:
     "A MindEye2 run with its renderer: a `PictureSource`. `trust` lets it unpickle the unCLIP checkpoint."
 
     judge = ("none", 0)
 
-    def __init__(self, fitted: DecoderRun, config: RendererConfig, trust: bool = False) -> None:
-        self.fitted, self.run, self.config = fitted, fitted.run, config
+    def __init__(self, fitted: FittedDecoder, config: RendererConfig, trust: bool = False) -> None:
         self.folder = _checked_unclip(fitted, config, trust)
+        assert fitted.run  # a network always has one
+        self.fitted = fitted
+        self.run = fitted.run
+        self.config = config
         self.refiner_path = _refiner_path(config.refiner) if config.refiner else None
         self.kinds = ["sample", *["refined"] * bool(config.refiner)]
-        if fitted.net.blurry or any(form.picture for form in fitted.forms.values()):
+        if fitted.network.blurry or any(model.readout for model in fitted.linear.values()):
             self.kinds = ["blur", *self.kinds, "blend", *["refined blend"] * bool(config.refiner)]
 
     @cached_property
@@ -156,12 +160,12 @@ class RendererRun:
     def conditions(self, windows: Windows) -> tuple[Tensor, Tensor]:
         "See `PictureSource.conditions`. The tokens are linear in the state, so averaging states averages them."
         parts = [windows.part(picks) for picks in blocks(np.arange(len(windows)), 1, 64)]
-        states = [self.fitted.net.state(*part.gather(np.arange(len(part)))) for part in parts]
-        return torch.cat(states), torch.cat([self.fitted.outputs(part)[1] for part in parts])
+        states = [self.fitted.network.state(*part.gather(np.arange(len(part)))) for part in parts]
+        return torch.cat(states), torch.cat([self.fitted.decoded(part).latents for part in parts])
 
     def _render(self, states: Tensor, keys: Sequence[list[int]], sampling: dict[str, Any], rows: Array) -> Tensor:
         sources, side = [np.random.default_rng(keys[row]) for row in rows], self.config.render_size // 8
-        tokens = prior_samples(self.fitted.net, states[rows], sources)
+        tokens = prior_samples(self.fitted.network, states[rows], sources)
         shapes = (4, side, side), tokens.shape[1:], (4, side, side), ()
         draws = Draws(*(_normal(sources, shape, tokens.device) for shape in shapes))
         return self.unclip.pictures(sample_latents(self.unclip.unet, tokens, draws, **sampling))
@@ -179,4 +183,4 @@ class RendererRun:
             made_by.append(_identity(self.refiner_path))
             make = partial(self._refine, self.draw(conditions, keys, config, "sample"), keys)
         batch = self.config.render_batch or (4 if conditions.is_cuda else 1)
-        return _stored(self.fitted.cache / "rendered" / fingerprint(made_by), conditions, keys, make, batch)
+        return _stored(self.fitted.frozen.cache / "rendered" / fingerprint(made_by), conditions, keys, make, batch)

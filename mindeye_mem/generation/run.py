@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['weights_digest', 'build_generator', 'PictureSource', 'GeneratorRun', 'decoded_coordinates', 'feature_net']
 
-# %% ../../nbs/generation/02_run.ipynb #ca4b61b1
+# %% ../../nbs/generation/02_run.ipynb #cbe97da1
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,14 +16,15 @@ import torch
 from torch import Tensor
 
 from ..data.windows import Windows
-from ..decoding.run import DecoderRun
+from ..decoding.model import FittedDecoder
+from ..decoding.store import load_decoder
 from ..errors import InputError, progress
 from ..eval.realism import FeatureNet
 from ..models.error_model import ErrorModel, GeneratorNet
 from ..models.losses import unit
 from ..models.sampler import Corrector, sample
 from ..runs import Run, open_run
-from ..settings import GeneratorConfig, SamplingConfig
+from ..settings.methods import GeneratorConfig, SamplingConfig
 from ..train.checkpoint import loaded
 
 # %% ../../nbs/generation/02_run.ipynb #e23364a7
@@ -47,12 +48,12 @@ def build_generator(config: GeneratorConfig, facts: Mapping[str, Any]) -> Genera
     "An untrained generator, from a run's settings and facts."
     return GeneratorNet(config, facts["tokens"], tuple(facts["latent"]), facts["aligned"])
 
-# %% ../../nbs/generation/02_run.ipynb #340b5042
+# %% ../../nbs/generation/02_run.ipynb #05e012d5
 class PictureSource(Protocol):
     "What turns a decoder's outputs into sharp pictures: a `GeneratorRun`, or MindEye2's renderer."
 
     run: Run
-    fitted: DecoderRun
+    fitted: FittedDecoder
 
     @property
     def kinds(self) -> list[str]:
@@ -77,8 +78,8 @@ class GeneratorRun:
         while decoder.facts["kind"] != "decoder":
             decoder = _source(decoder)
         self.run, self.config = run, GeneratorConfig.of(generator.settings)
-        self.fitted = DecoderRun(decoder, **settings)
-        self.fitted.used_valid = True  # they calibrate the error model
+        self.fitted = load_decoder(decoder, **settings)
+        self.fitted.provenance.used_valid = True  # they calibrate the error model
         weights = generator.path / "raw.safetensors" if raw and self.config.ema else generator.weights
         self.net: GeneratorNet = loaded(build_generator(self.config, generator.facts), weights, self.fitted.device)
         self.corrector: Corrector | None = None
@@ -95,7 +96,7 @@ class GeneratorRun:
 
     def conditions(self, windows: Windows) -> tuple[Tensor, Tensor]:
         "See `PictureSource.conditions`."
-        tokens, latents = self.fitted.outputs(windows)
+        tokens, latents, _ = self.fitted.decoded(windows)
         return decoded_coordinates(self.net.channel, tokens, latents), latents
 
     def draw(self, conditions: Tensor, keys: Sequence[list[int]], config: SamplingConfig, kind: str) -> Tensor:
@@ -107,7 +108,7 @@ class GeneratorRun:
             state = sample(
                 net.flow, start.to(given.device), net.channel.condition(given), flow, flow.stage == 2, correct
             )
-            pictures.append(self.fitted.pictures(net.channel.natural(state)))
+            pictures.append(self.fitted.frozen.pictures(net.channel.natural(state)))
         return torch.cat(pictures)
 
 # %% ../../nbs/generation/02_run.ipynb #856d32c4

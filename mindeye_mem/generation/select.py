@@ -5,39 +5,41 @@
 # %% auto #0
 __all__ = ['responses_of', 'brain_fit']
 
-# %% ../../nbs/generation/08_select.ipynb #8eed0473
+# %% ../../nbs/generation/08_select.ipynb #13231cde
 import numpy as np
 from torch import Tensor
 
 from ..data.arrays import Table, blocks
 from ..data.stimuli import square
 from ..data.trials import Trials
-from ..decoding.run import DecoderRun
+from ..decoding.model import FittedDecoder
 from ..errors import InputError
-from ..files import Array
 from ..targets.features import feature_rows
+from ..types import Array
 
-# %% ../../nbs/generation/08_select.ipynb #068ae3e3
-def responses_of(fitted: DecoderRun, trials: Trials) -> Tensor:
+# %% ../../nbs/generation/08_select.ipynb #96215fff
+def responses_of(fitted: FittedDecoder, trials: Trials) -> Tensor:
     "The trials as the run's encoding model reads them. A run without one is refused."
     fitted.check(trials)
-    if not all(fitted.forms[subject].model for subject in trials.subjects):
+    if not all(fitted.linear[subject].encoding for subject in trials.subjects):
         raise InputError(
-            f"--best_of needs an encoding model, and {fitted.run.path} has none. "
+            f"--best_of needs an encoding model, and {fitted.provenance.name} has none. "
             "Train one with --design encoding, and name its run with --encoding."
         )
-    return fitted.decoded(fitted.windows(trials), network=False).responses
+    return fitted.decoded(fitted.windows(trials), only_responses=True).responses
 
 
-def brain_fit(fitted: DecoderRun, responses: Tensor, subjects: Array, pictures: Tensor) -> Array:
+def brain_fit(fitted: FittedDecoder, responses: Tensor, subjects: Array, pictures: Tensor) -> Array:
     "How well each picture explains the response in its row, as log-odds up to a constant for that row."
-    fits, device = np.empty(len(pictures)), fitted.device
-    for subject, model in ((subject, form.model) for subject, form in fitted.forms.items() if form.model):
+    frozen = fitted.frozen
+    fits = np.empty(len(pictures))
+    for subject, model in fitted.linear.items():
         for rows in blocks(np.flatnonzero(subjects == subject), 1, 32):
-            order, shown = np.arange(len(rows)), pictures[rows].to(device)
-            bands, tokens = (
-                Table(net(square(shown, net.size)), order, device) for net in (fitted.features, fitted.encoder)
-            )
-            patterns = model.patterns(feature_rows(bands, tokens, order).to(device))
-            fits[rows] = model.scores(responses[rows].to(device), patterns).diagonal().cpu()
+            assert model.encoding
+            order = np.arange(len(rows))
+            shown = pictures[rows].to(frozen.device)
+            bands = Table(frozen.bands(square(shown, frozen.bands.size)), order, frozen.device)
+            tokens = Table(frozen.encoder(square(shown, frozen.encoder.size)), order, frozen.device)
+            patterns = model.encoding.patterns(feature_rows(bands, tokens, order).to(frozen.device))
+            fits[rows] = model.encoding.scores(responses[rows].to(frozen.device), patterns).diagonal().cpu()
     return fits

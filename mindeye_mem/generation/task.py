@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GeneratorData', 'FlowTask', 'CorrectTask']
 
-# %% ../../nbs/generation/01_task.ipynb #5a4b91d4
+# %% ../../nbs/generation/01_task.ipynb #1a92bb49
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,15 +19,15 @@ from ..devices import send
 from ..eval.images import psnr
 from ..eval.plots import render_pictures
 from ..eval.realism import FeatureNet, realism
-from ..files import Array
 from ..models.error_model import GeneratorNet
 from ..models.flow import Condition, Inputs, point
 from ..models.losses import unit
 from ..models.sampler import Corrector, sample
-from ..settings import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
+from ..settings.methods import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
 from ..targets.encoders import Codec
 from ..train.task import Batch, Step, Task, Validation
 from ..train.team import Team
+from ..types import Array
 
 # %% ../../nbs/generation/01_task.ipynb #a7f26557
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['TEMPERATURE', 'unit', 'contrastive', 'draw_mix', 'mix_weights', 'soft_weights', 'soft_temperature']
 
-# %% ../../nbs/models/04_losses.ipynb #1c015f5b
+# %% ../../nbs/models/04_losses.ipynb #67e2cddb
 import math
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/models/04_losses.ipynb #e20c1621
 TEMPERATURE = 0.006

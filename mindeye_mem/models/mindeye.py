@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MindEye']
 
-# %% ../../nbs/models/03_mindeye.ipynb #56612a5f
+# %% ../../nbs/models/03_mindeye.ipynb #abdb2690
 import math
 from dataclasses import replace
 from typing import Any
@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .blocks import Shapes, Trunk, variant, zeroed
-from .memory import Memory
-from ..registry import MEMORIES
-from ..settings import ModelConfig
+from ..designs import DESIGNS
+from .blocks import Shapes, Trunk, zeroed
+from .memory import MEMORY_CLASSES, Memory
+from ..settings.decoder import ModelConfig
 
 # %% ../../nbs/models/03_mindeye.ipynb #ac10ddaf
 class _Projector(nn.Sequential):
@@ -45,7 +45,7 @@ class _Upsampler(nn.Module):
         latent: Tensor = self.decoder(self.linear(x).view(-1, 64, self.coarse, self.coarse))
         return latent if latent.shape[-1] == self.side else F.interpolate(latent, self.side, mode="bilinear")
 
-# %% ../../nbs/models/03_mindeye.ipynb #8882dea6
+# %% ../../nbs/models/03_mindeye.ipynb #2ddc889b
 class MindEye(nn.Module):
     "Map a window of trials to `(tokens, latent)`."
 
@@ -54,17 +54,18 @@ class MindEye(nn.Module):
 
     def __init__(self, config: ModelConfig, shapes: Shapes, memory: Memory | None = None) -> None:
         super().__init__()
-        self.design, self.shapes, self.variant = config.design, shapes, variant(config)
-        self.memory = memory or MEMORIES[config.memory](config, shapes)
-        self.filtered = self.variant.light and self.memory.filtered
+        self.design = DESIGNS[config.design]
+        self.shapes = shapes
+        self.memory = memory or MEMORY_CLASSES[config.memory](config, shapes)
+        self.filtered = self.design.light and self.memory.filtered
         self.backbone = Trunk(self.memory.features, config.width, 0, config)
         self.tokens: Any = nn.Linear(config.width, math.prod(shapes.tokens))
-        self.projector = nn.Identity() if self.variant.light else _Projector(shapes.tokens[1])
+        self.projector = nn.Identity() if self.design.light else _Projector(shapes.tokens[1])
         self.blurry: nn.Module
-        if self.variant.light:
+        if self.design.light:
             self.blurry = zeroed(nn.Linear(config.width, math.prod(shapes.latent)))
         else:
-            inputs = config.width if self.variant.folded else self.tokens.out_features
+            inputs = config.width if self.design.folded else self.tokens.out_features
             self.blurry = _Upsampler(inputs, shapes.latent[0], shapes.latent[1])
         self.register_buffer("latent_mean", torch.zeros(*shapes.latent))
         self.register_buffer("latent_scale", torch.ones(()))
@@ -88,5 +89,7 @@ class MindEye(nn.Module):
     def forward(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> tuple[Tensor, Tensor]:
         state = self.backbone(self.memory(current, past, mask, subject))
         flat = self.tokens(state)
-        latent = self.blurry(state if any(self.variant) else flat).reshape(-1, *self.shapes.latent)
+        latent = self.blurry(state if self.design.folded or self.design.light else flat).reshape(
+            -1, *self.shapes.latent
+        )
         return self.projector(flat.view(-1, *self.shapes.tokens)), self.latent_mean + self.latent_scale * latent

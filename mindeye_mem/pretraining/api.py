@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
-# %% ../../nbs/pretraining/02_api.ipynb #2bb56fc5
+# %% ../../nbs/pretraining/02_api.ipynb #8e4c5e94
 import numpy as np
 import pandas as pd
 import torch
 
 from ..data.history import stretches
-from ..data.known import held_out, learned_from, splits_of, write_inherited
+from ..data.known import held_out, learned_from, splits_of
+from ..data.provenance import Provenance
+from ..data.scaler import fit_scaler, load_scaler
 from ..data.splits import Split, hold_out, views
 from ..data.trials import Trials, check_trials
-from ..data.windows import fit_scaler, load_scaler
-from ..datasets.record import data_facts, store_data
+from ..decoding.store import save_provenance
 from ..devices import default_device
 from ..errors import InputError
 from ..estimator import TrialsEstimator
@@ -27,8 +28,8 @@ from ..files import cache_folder
 from ..models.siamese import Siamese, patch_order
 from .task import PretrainTask
 from ..runs import Run
-from ..settings import PretrainConfig
-from ..train.budget import allocate, announce, estimate
+from ..settings.methods import PretrainConfig
+from ..train.budget import allocate, announce, estimate_budget
 from ..train.checkpoint import loaded
 from ..train.engine import start, train
 from ..train.team import Team, join_team
@@ -41,7 +42,7 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-# %% ../../nbs/pretraining/02_api.ipynb #16376df6
+# %% ../../nbs/pretraining/02_api.ipynb #d0ebe667
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team = join_team()
@@ -63,21 +64,21 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
         )
     adapt(net, config)
     per_row = config.repeats * net.count * config.width * (16 * config.encoder_blocks + 22 * config.decoder_blocks)
-    budget = estimate(net, config, team, per_row)
+    budget = estimate_budget(net, config, team, per_row)
     data = 4 * scaler.width * len(parts.train)
     free_bytes = announce(budget, config, team.device, data, cache_folder(config.cache_dir))
     task = PretrainTask(net, config, own.train, own.valid, scaler, team)
     task.pairs.betas = task.pairs.betas.resident(free_bytes)
-    facts = data_facts(parts) | {"voxels": len(kept)}
+    provenance = Provenance.of(parts, config, inherited)
+    facts = provenance.facts | {"voxels": len(kept)}
     with start(config, team, "pretraining", f"{config.preset}-pretrained", facts) as run:
-        team.lead(lambda: store_data(run, config, parts, scaler))
-        team.lead(lambda: write_inherited(run.path, inherited))
+        team.lead(lambda: save_provenance(run, config, provenance, scaler))
         train(task, config, run)
         if len(task.held.rows):
             team.lead(lambda: _report(run, own.valid))
     return run
 
-# %% ../../nbs/pretraining/02_api.ipynb #c7d147c2
+# %% ../../nbs/pretraining/02_api.ipynb #f0ba3b86
 def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
     config, team = PretrainConfig.of(run.settings), Team(default_device())
     net = loaded(Siamese(config, run.facts["voxels"]), run.weights, team.device)
@@ -97,25 +98,27 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
 
 def _report(run: Run, valid: Trials) -> None:
     results, task = _held_out(run, valid)
-    values, simulated = results.figures["value"], valid.recording.simulated
+    values, simulated = results.scores["value"], valid.recording.simulated
     verdict = f"Held-out masked error is {values[0]:.3f}"
     verdict += f", against {values[1]:.3f} with a partner from another run." if len(values) > 1 else "."
     results.save(run.path, run=run.path.name, verdict=verdict)
     picture = save_picture(task.picture(), run.path / "pictures.png")
-    sections = figure_sections(results.figures) + curves(run, ["loss"], run.path)
+    sections = figure_sections(results.scores) + curves(run, ["loss"], run.path)
     sections.append(Section("True, masked and predicted betas", pictures=[picture], wide=True))
     notes = ["These data are simulated."] * simulated
     write_report(run.path / "report.html", f"Pretraining: {run.path.name}", verdict, notes, sections)
 
-# %% ../../nbs/pretraining/02_api.ipynb #e75c0652
+# %% ../../nbs/pretraining/02_api.ipynb #49de0677
 class Pretrainer(TrialsEstimator):
     "Siamese masked pretraining. It takes a preset, and any flag of `mindeye_mem pretrain` as a keyword."
 
     _kind = PretrainConfig
-    _fit = staticmethod(fit_pretrainer)
+
+    def _fit(self, config: PretrainConfig, parts: Split, stored: bool) -> None:
+        self._open(fit_pretrainer(config, parts))
 
     def evaluate(self, trials: Trials) -> pd.DataFrame:
         "The masked error on held-out `trials`, with the true earlier trial and with one from another run."
         check_trials(trials)
         trials = held_out(trials, learned_from(splits_of(self.path), trials))
-        return _held_out(self._require_run(), trials)[0].figures
+        return _held_out(self._require_run(), trials)[0].scores

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PretrainTask']
 
-# %% ../../nbs/pretraining/01_task.ipynb #ffc3661f
+# %% ../../nbs/pretraining/01_task.ipynb #d32aaf41
 import numpy as np
 import pandas as pd
 import torch
@@ -13,19 +13,20 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ..data.arrays import blocks
-from ..data.history import foreign_history, history
+from ..data.history import foreign_history, past_rows
+from ..data.scaler import Scaler
 from ..data.trials import Trials
-from ..data.windows import Scaler, scaled_rows
+from ..data.windows import scaled_rows
 from ..devices import send
 from ..errors import InputError
 from ..eval.plots import plot_betas, render
-from ..files import Array
 from ..models.siamese import Siamese
-from ..settings import PretrainConfig
+from ..settings.methods import PretrainConfig
 from ..train.task import Batch, Step, Task, Validation
 from ..train.team import Team
+from ..types import Array
 
-# %% ../../nbs/pretraining/01_task.ipynb #288f2641
+# %% ../../nbs/pretraining/01_task.ipynb #70f3a96b
 def _showings(trials: Trials) -> Array:
     images = trials.recording.timeline["image"].to_numpy().copy()
     images[trials.hidden] = -1
@@ -42,7 +43,7 @@ class _Pairs:
         self, trials: Trials, scaler: Scaler, config: PretrainConfig, device: torch.device, control: bool
     ) -> None:
         self.by_lag = config.pairs == "lag"
-        partners = history(trials, config.num_past, "run") if self.by_lag else _showings(trials)
+        partners = past_rows(trials, config.num_past, "run") if self.by_lag else _showings(trials)
         foreign = partners
         if control and self.by_lag and len(trials.recording.timeline.drop_duplicates(["session", "run"])) > 1:
             foreign = foreign_history(trials, config.num_past, "run")

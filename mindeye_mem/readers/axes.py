@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['as_matrix', 'as_pictures']
 
-# %% ../../nbs/readers/09_axes.ipynb #ca5bf4d5
+# %% ../../nbs/readers/09_axes.ipynb #8cdd984b
 import math
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ import numpy as np
 
 from ..data.trials import Grid
 from ..errors import InputError, note
-from ..files import Array
 from .images import check_grid
+from ..types import Array
 
 # %% ../../nbs/readers/09_axes.ipynb #ca18a780
 def as_matrix(

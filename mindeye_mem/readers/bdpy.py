@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_bdpy', 'read_bdpy']
 
-# %% ../../nbs/readers/08_bdpy.ipynb #69db0614
+# %% ../../nbs/readers/08_bdpy.ipynb #47bd94f6
 from pathlib import Path
 
 import h5py
@@ -14,7 +14,8 @@ import pandas as pd
 
 from ..data.arrays import check_size, open_hdf5
 from ..errors import InputError, listed, reading
-from ..files import Array, protect
+from ..files import protect
+from ..types import Array
 
 # %% ../../nbs/readers/08_bdpy.ipynb #071fd833
 def _imagenet_name(number: float) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Counts', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/readers/13_betas.ipynb #abe409f1
+# %% ../../nbs/readers/13_betas.ipynb #16dcf026
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -36,7 +36,7 @@ from mindeye_mem.readers.images import (
 )
 from .masks import HEMISPHERE, BrainMap, hemisphere_of, on_grid
 from .regressors import Regressor, regressors_of
-from ..settings import DataConfig
+from ..settings.data import DataConfig
 
 # %% ../../nbs/readers/13_betas.ipynb #f434764d
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat")

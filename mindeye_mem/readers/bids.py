@@ -6,7 +6,7 @@
 __all__ = ['RUN_ENTITIES', 'entities', 'run_entities', 'run_name', 'place_in_time', 'subject_folders', 'chosen_subjects',
            'no_subject', 'chosen_files', 'by_acquisition', 'in_time_order']
 
-# %% ../../nbs/readers/05_bids.ipynb #51fc0818
+# %% ../../nbs/readers/05_bids.ipynb #faaa6972
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
@@ -17,7 +17,8 @@ import pandas as pd
 from ..errors import InputError, listed
 from ..files import natural
 from .tables import read_cells
-from ..settings import EventsConfig, Subject, subject_label, subject_text
+from ..settings.data import EventsConfig
+from ..types import Subject, subject_label, subject_text
 
 # %% ../../nbs/readers/05_bids.ipynb #a6feec9b
 RUN_ENTITIES = ("ses", "task", "acq", "ce", "rec", "dir", "run")

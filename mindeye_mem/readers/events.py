@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label_of', 'clean_events', 'blank_rows']
 
-# %% ../../nbs/readers/03_events.ipynb #1668f09d
+# %% ../../nbs/readers/03_events.ipynb #fd706961
 import re
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed, note
-from ..files import Array
 from .columns import find_columns, meeting, named_like, number_of, role_of, text_of
 from .order import check_time_order, is_sorted_by_condition
-from ..settings import ROLES, EventsConfig
+from ..settings.data import ROLES, EventsConfig
+from ..types import Array
 
 # %% ../../nbs/readers/03_events.ipynb #ada30d71
 def label_of(cell: str) -> int | str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Stored', 'read_variable', 'read_array']
 
-# %% ../../nbs/readers/07_formats.ipynb #3b6d45ac
+# %% ../../nbs/readers/07_formats.ipynb #24aefff7
 import math
 import re
 import zipfile
@@ -19,7 +19,8 @@ import numpy as np
 
 from ..data.arrays import blocks, check_size, check_trial_count, open_hdf5
 from ..errors import InputError, listed, reading
-from ..files import Array, protect
+from ..files import protect
+from ..types import Array
 
 # %% ../../nbs/readers/07_formats.ipynb #2b46f125
 class _Variable(NamedTuple):

@@ -6,7 +6,7 @@
 __all__ = ['IMAGE_SUFFIXES', 'HEADER_SUFFIXES', 'is_image', 'open_image', 'is_surface', 'streamed', 'turned', 'check_grid',
            'grid_like', 'cells_in', 'read_surface', 'read_image', 'map_suffix', 'map_images']
 
-# %% ../../nbs/readers/10_images.ipynb #2047dd5f
+# %% ../../nbs/readers/10_images.ipynb #4763d40b
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,8 @@ import numpy as np
 from ..data.arrays import check_size
 from ..data.trials import Grid
 from ..errors import InputError, progress, reading
-from ..files import Array, protect
+from ..files import protect
+from ..types import Array
 
 # %% ../../nbs/readers/10_images.ipynb #723a4261
 IMAGE_SUFFIXES = (".nii", ".nii.gz", ".gii", ".gii.gz", ".img", ".mgh", ".mgz", ".brik", ".brik.gz")

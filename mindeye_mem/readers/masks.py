@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HEMISPHERE', 'hemisphere_of', 'BrainMap', 'read_map', 'read_mask', 'on_grid']
 
-# %% ../../nbs/readers/11_masks.ipynb #aec08a00
+# %% ../../nbs/readers/11_masks.ipynb #2f644295
 import math
 import re
 from dataclasses import dataclass, replace
@@ -17,9 +17,10 @@ import numpy as np
 from ..data.arrays import check_size
 from ..data.trials import Grid
 from ..errors import InputError, listed, reading, warn
-from ..files import Array, protect
+from ..files import protect
 from .formats import read_array
 from .images import check_grid, is_image, is_surface, open_image, read_surface, streamed, turned
+from ..types import Array
 
 # %% ../../nbs/readers/11_masks.ipynb #826274d5
 HEMISPHERE = re.compile(r"(?<![a-z0-9])(hemi-)?(lh|rh|left|right|l|r)(?![a-z0-9])", re.IGNORECASE)

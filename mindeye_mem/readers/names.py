@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['naming_column', 'file_names', 'paired_by_name', 'beta_rows']
 
-# %% ../../nbs/readers/15_names.ipynb #85f35b39
+# %% ../../nbs/readers/15_names.ipynb #a04d1b26
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,14 +15,15 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed, note
-from ..files import Array, natural
+from ..files import natural
 from .betas import Betas
 from .bids import in_time_order, run_name
 from .columns import text_of
 from .events import blank_rows
 from .order import run_index
 from .pictures import name_parts
-from ..settings import EventsConfig
+from ..settings.data import EventsConfig
+from ..types import Array
 
 # %% ../../nbs/readers/15_names.ipynb #caa26374
 def _words(text: str) -> list[str]:

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['run_index', 'clock_column', 'check_time_order', 'is_sorted_by_condition', 'run_order']
 
-# %% ../../nbs/readers/04_order.ipynb #7a83e273
+# %% ../../nbs/readers/04_order.ipynb #9fd744ec
 import re
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/readers/04_order.ipynb #788fcd55
 _IF_SORTED = "If the betas and the events are both sorted by condition, give --betas_order condition."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['readings', 'allowed_counts', 'rows_with_betas', 'with_pieces', 'own_rows', 'subject_of']
 
-# %% ../../nbs/readers/16_pairing.ipynb #b2495bc9
+# %% ../../nbs/readers/16_pairing.ipynb #ea55044d
 import re
 import shlex
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from .betas import Betas, Counts
 from .bids import place_in_time, run_name
 from .columns import find_columns, text_of
 from .events import blank_rows
-from ..settings import Subject, subject_label
+from ..types import Subject, subject_label
 
 # %% ../../nbs/readers/16_pairing.ipynb #5a55fdd6
 def readings(events: pd.DataFrame) -> list[pd.DataFrame]:

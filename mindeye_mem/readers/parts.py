@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Parts', 'find_parts']
 
-# %% ../../nbs/readers/17_parts.ipynb #3a2c3875
+# %% ../../nbs/readers/17_parts.ipynb #068b2063
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,8 @@ from .betas import ARRAY_SUFFIXES, beta_files, check_listed
 from .bids import chosen_files, entities, in_time_order, no_subject, subject_folders
 from .images import is_image
 from .run_tables import tables_by_run
-from ..settings import DataConfig, Subject
+from ..settings.data import DataConfig
+from ..types import Subject
 
 # %% ../../nbs/readers/17_parts.ipynb #70feb84d
 _BRAINS = (".nii", ".nii.gz", ".dscalar.nii", ".dtseries.nii", ".func.gii", "+orig.head", "+tlrc.head")

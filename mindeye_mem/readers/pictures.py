@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['name_parts', 'PictureFolder', 'with_picture_column', 'from_files', 'from_array']
 
-# %% ../../nbs/readers/14_pictures.ipynb #a6ad9d8b
+# %% ../../nbs/readers/14_pictures.ipynb #0c6129c5
 import os
 import shlex
 import unicodedata
@@ -18,10 +18,10 @@ import pandas as pd
 
 from ..data.stimuli import PICTURE_SUFFIXES, ArrayStimuli, FileStimuli, Stimuli, visible_files
 from ..errors import InputError, listed, note
-from ..files import Array
 from .columns import about_pictures, find_columns, text_of
 from .events import blank_rows
-from ..settings import EventsConfig
+from ..settings.data import EventsConfig
+from ..types import Array
 
 # %% ../../nbs/readers/14_pictures.ipynb #9cff9be1
 def name_parts(name: str) -> tuple[str, ...]:

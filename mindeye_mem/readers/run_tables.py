@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['events_for', 'tables_by_run', 'named_cells', 'joined_cells', 'event_cells']
 
-# %% ../../nbs/readers/06_run_tables.ipynb #aece504f
+# %% ../../nbs/readers/06_run_tables.ipynb #ab423067
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from ..errors import InputError, listed, note
 from .bids import entities, in_time_order, place_in_time, run_entities, run_name
 from .columns import role_of
 from .tables import read_cells
-from ..settings import EventsConfig
+from ..settings.data import EventsConfig
 
 # %% ../../nbs/readers/06_run_tables.ipynb #ac729cbd
 def events_for(scan: Path, tables: Iterable[Path]) -> Path | None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/readers/18_study.ipynb #0b5f535c
+# %% ../../nbs/readers/18_study.ipynb #7e149041
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ import pandas as pd
 from ..data.stimuli import Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, make_trials
 from ..errors import InputError, listed, note, warn
-from ..files import Array, cache_folder, natural, read_json, read_text
+from ..files import cache_folder, natural, read_json, read_text
 from .axes import as_pictures
 from .betas import Betas, Counts, read_betas
 from .bids import entities, in_time_order, place_in_time
@@ -33,7 +33,8 @@ from .pairing import allowed_counts, own_rows, readings, rows_with_betas, subjec
 from .parts import Parts, find_parts
 from .pictures import PictureFolder, from_array, from_files, name_parts, with_picture_column
 from .run_tables import event_cells
-from ..settings import DataConfig, Subject
+from ..settings.data import DataConfig
+from ..types import Array, Subject
 
 # %% ../../nbs/readers/18_study.ipynb #7ee2e215
 def _cleaned(cells: pd.DataFrame, parts: Parts, config: DataConfig, folder: PictureFolder | None) -> pd.DataFrame:

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['choose_changes', 'augment']
 
-# %% ../../nbs/targets/04_augment.ipynb #1054fbaf
+# %% ../../nbs/targets/04_augment.ipynb #d8aeef44
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..devices import send
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/targets/04_augment.ipynb #eadb8642
 def choose_changes(count: int, rng: np.random.Generator) -> Array:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['uncached_bytes', 'cached']
 
-# %% ../../nbs/targets/02_cache.ipynb #fb96995e
+# %% ../../nbs/targets/02_cache.ipynb #3e980a9e
 import math
 import mmap
 import os
@@ -23,8 +23,9 @@ from ..data.arrays import Table, blocks
 from ..data.stimuli import Stimuli
 from ..devices import quick_products
 from ..errors import InputError, MindEyeError, progress
-from ..files import Array, flush, stamp
+from ..files import flush, stamp
 from .encoders import Encoder
+from ..types import Array
 
 # %% ../../nbs/targets/02_cache.ipynb #c7732324
 _LINE = 41  # 32 digits of the digest, 8 of the checksum, and a newline

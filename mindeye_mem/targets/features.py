@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['gabor_energy', 'BandEncoder', 'load_features', 'feature_rows']
 
-# %% ../../nbs/targets/03_features.ipynb #4c937f8d
+# %% ../../nbs/targets/03_features.ipynb #8640d670
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.arrays import Table, blocks
-from ..files import Array
 from .encoders import Encoder, normalise, timm_network
+from ..types import Array
 
 # %% ../../nbs/targets/03_features.ipynb #7a7d2ef4
 def gabor_energy(planes: Tensor) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'Step', 'Validation', 'Task', 'Plan']
 
-# %% ../../nbs/train/02_task.ipynb #b943ef21
+# %% ../../nbs/train/02_task.ipynb #c0a9b823
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -15,9 +15,9 @@ import numpy as np
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from ..files import Array
 from ..settings import OptimConfig
 from .team import Team
+from ..types import Array
 
 # %% ../../nbs/train/02_task.ipynb #649669bf
 Batch: TypeAlias = dict[str, Any]

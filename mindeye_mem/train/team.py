@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Team', 'join_team', 'leave_team', 'sharded', 'spread', 'whole', 'explained_failures']
 
-# %% ../../nbs/train/01_team.ipynb #35880607
+# %% ../../nbs/train/01_team.ipynb #1f7830fe
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from torch import distributed as dist
 
 from ..devices import default_device, free_memory
 from ..errors import InputError, MindEyeError, listed
-from ..files import Array
+from ..types import Array
 
 # %% ../../nbs/train/01_team.ipynb #d0c970da
 _T = TypeVar("_T")
