@@ -7,7 +7,9 @@ import json
 import shutil
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ import torch
 import mindeye_mem as mm
 from mindeye_mem import bench
 from mindeye_mem._examples import scratch, small_clip, small_sdxl, small_unclip, small_vae
+from mindeye_mem.data.arrays import Table
 from mindeye_mem.devices import default_device
 from mindeye_mem.train.checkpoint import read_weights
 from mindeye_mem.train.stepper import seeded
@@ -73,9 +76,17 @@ def compiled_against_eager(device):
 
 def streaming(device):
     """With no room for the data on the device, steps give the same losses."""
-    (streamed, step), (resident, _) = (losses(device, compile=False, room=room) for room in (0, np.inf))
-    assert step.task.windows.betas.values.device.type == "cpu"
+    resident, _ = losses(device, compile=False)
+    as_on_a_gpu = patch.object(Table, "streams", True) if device.type == "cpu" else nullcontext()
+    with as_on_a_gpu, patch.object(Table, "_sent", autospec=True, side_effect=Table._sent) as sent:
+        streamed, _ = losses(device, compile=False, room=0)
+    assert sent.called, "Nothing was streamed."
     return close(streamed, resident, 0.01)
+
+
+def fitted_tensors(run):
+    files = [run / f"{part}.safetensors" for part in ("model", "linear", "join")]
+    return {name: tensor.clone() for file in files for name, tensor in read_weights(file).items()}
 
 
 def resume(device):
@@ -83,12 +94,12 @@ def resume(device):
     train, valid, _ = study(device)
     settings = {"max_steps": 8, "ckpt_steps": 4, "precision": "bf16", "resume_from_ckpt": True}
     path = mm.Decoder("tiny", **settings).fit(train, valid, "resumed").path
-    whole = {name: tensor.clone() for name, tensor in read_weights(path / "model.safetensors").items()}
+    whole = fitted_tensors(path)
     (path / "model.safetensors").unlink()
     shutil.rmtree(max(path.glob("checkpoints/step-*")))
     assert len(list(path.glob("checkpoints/step-*"))) == 1
     mm.Decoder("tiny", **settings).fit(train, valid, "resumed")
-    gap = max((tensor - whole[name]).abs().max() for name, tensor in read_weights(path / "model.safetensors").items())
+    gap = max((tensor - whole[name]).abs().max() for name, tensor in fitted_tensors(path).items())
     assert gap <= 1e-3 * (device.type == "cuda"), gap  # a GPU adds some numbers in no fixed order
     return f"weights differ by {gap:.0e}"
 

@@ -80,7 +80,7 @@ class _Case:
     augmented: bool = False
     subjects: int = 1
 
-# %% ../nbs/12_bench.ipynb #d9fdbac3
+# %% ../nbs/12_bench.ipynb #1f0e90c2
 def _random_networks(size: _Size, device: torch.device) -> tuple[Encoder, Codec]:
     from diffusers import AutoencoderKL
     from open_clip.transformer import QuickGELU, VisionTransformer
@@ -111,7 +111,8 @@ def _config(size: _Size, case: _Case, **settings: Any) -> FitConfig:
 
 
 def _train_trials(size: _Size, subjects: int = 1) -> Trials:
-    rng, count = np.random.default_rng(0), size.trials // subjects
+    rng = np.random.default_rng(0)
+    count = size.trials // subjects
     columns = {"session": np.arange(count) // 750, "image": rng.permutation(count) % (count // 3)}
     betas = rng.random((count, size.voxels), np.float32)
     trials = combine([make_trials(betas, columns, subject=number) for number in range(subjects)])
@@ -121,9 +122,10 @@ def _train_trials(size: _Size, subjects: int = 1) -> Trials:
 def _random(*shape: int) -> torch.Tensor:
     return torch.empty(shape, dtype=torch.float16).uniform_()
 
-# %% ../nbs/12_bench.ipynb #551a7274
+# %% ../nbs/12_bench.ipynb #a6a05504
 def _scripts_step(size: _Size, case: _Case, device: torch.device) -> Callable[[int], object]:
-    (encoder, codec), rng = _random_networks(size, device), np.random.default_rng(0)
+    encoder, codec = _random_networks(size, device)
+    rng = np.random.default_rng(0)
     with device:
         net = MindEye(_config(size, case), Shapes([1], size.voxels + 5, (*encoder.shape,), (*codec.shape,)))
     betas = _random(size.trials, size.voxels + 5)
@@ -153,12 +155,17 @@ def _scripts_step(size: _Size, case: _Case, device: torch.device) -> Callable[[i
 
     return step
 
-# %% ../nbs/12_bench.ipynb #33b05e64
+# %% ../nbs/12_bench.ipynb #cc0e6173
 def _product_step(size: _Size, case: _Case, device: torch.device, room: float = np.inf, **settings: Any) -> Stepper:
-    config, train, team = _config(size, case, **settings), _train_trials(size, case.subjects), Team(device)
-    (encoder, codec), scaler, count = _random_networks(size, device), fit_scaler(train), size.trials // 3
+    config = _config(size, case, **settings)
+    train = _train_trials(size, case.subjects)
+    team = Team(device)
+    encoder, codec = _random_networks(size, device)
+    scaler = fit_scaler(train)
+    count = size.trials // 3
     shapes = Shapes(scaler.subjects, scaler.width, encoder.shape, codec.shape)
-    if small := case.preset == "small":
+    small = case.preset == "small"
+    if small:
         shapes = replace(shapes, tokens=(1, COMPONENTS + 256), latent=(3, 64, 64))
     with device:
         net = MindEye(config, shapes)
@@ -175,9 +182,10 @@ def _product_step(size: _Size, case: _Case, device: torch.device, room: float = 
     )
     return Stepper(DecodeTask(net, config, windows, windows, targets, team), config)
 
-# %% ../nbs/12_bench.ipynb #8a348c4d
+# %% ../nbs/12_bench.ipynb #200c40f1
 def _closed_form(size: _Size) -> dict[str, float]:
-    train, layout = _train_trials(size), load_features("none").layout
+    train = _train_trials(size)
+    layout = load_features("none").layout
     count = len(np.unique(train.images))
     features = _random(count, sum(channels * grid**2 for channels, grid in layout))
     fit = partial(fit_encoding, train, Features(features, layout), fit_scaler(train), History(num_past=15))
@@ -187,7 +195,7 @@ def _closed_form(size: _Size) -> dict[str, float]:
         row = {"step_ms": 1000 * (time.perf_counter() - start), "peak_GiB": _peak(torch.device("cpu")) / 2**30}
         return row | {"batch": len(train), **counted(fit)._asdict()}
 
-# %% ../nbs/12_bench.ipynb #a231da76
+# %% ../nbs/12_bench.ipynb #a59d0576
 def _seconds(work: Callable[[int], object], device: torch.device, block: int = 3) -> float:
     times = []
     for first in range(0, 6 * block, block):
@@ -214,7 +222,8 @@ def _floor(stepper: Stepper, operations: float) -> float:
 def _pause(stepper: Stepper) -> float:
     snapshot(stepper.updater.state(), stepper.task.team)
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        checkpoints, start = Checkpoints(Path(folder)), time.perf_counter()
+        checkpoints = Checkpoints(Path(folder))
+        start = time.perf_counter()
         checkpoints.save({"state.safetensors": snapshot(stepper.updater.state(), stepper.task.team)}, {"step": 0})
         pause = time.perf_counter() - start
         checkpoints.wait()

@@ -101,7 +101,7 @@ def _command(commands: Any, name: str, usage: str, text: str, common: str = "", 
     )
     return parser
 
-# %% ../nbs/15_cli.ipynb #6e45ad40
+# %% ../nbs/15_cli.ipynb #784074ca
 _SPLITTING = ("num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _FITTING = "data_path demo subj preset design memory model_name resume_from_ckpt"
 
@@ -149,10 +149,11 @@ def _add_other_methods(commands: Any) -> None:
     pretrain = _fitting(commands, "pretrain", "--data_path FOLDER", "Learn from trials without labels.", _FITTING)
     pretrain.add_settings(PretrainConfig)
     pretrain.add_rare()
-    for name, kind, text in [
+    sharpeners: list[tuple[str, type[Config], str]] = [
         ("train-generator", GeneratorConfig, "Train a generator on a decoder's run, or stage 2 on a generator's."),
         ("train-corrector", CorrectorConfig, "Train a corrector on a generator's run."),
-    ]:
+    ]
+    for name, kind, text in sharpeners:
         parser = _fitting(commands, name, "RUN", text, "preset pictures model_name resume_from_ckpt")
         parser.add_argument("source", nargs="?", metavar="RUN", help="The run to build on.")
         parser.add_argument("--trust", action="store_true", help="Import the memory that the decoder's run names.")
@@ -264,7 +265,7 @@ def parser() -> argparse.ArgumentParser:
         add(commands)
     return root
 
-# %% ../nbs/15_cli.ipynb #47a852ca
+# %% ../nbs/15_cli.ipynb #fd222215
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run `mindeye_mem`, and return its exit status."
     try:
@@ -281,7 +282,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (MindEyeError, OSError) as error:
         rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
         print(f"mindeye_mem{rank}: {error}", file=sys.stderr)
-        if isinstance(error, Stopped) and (marker := os.environ.get("MINDEYE_MEM_STOPPED")):
+        marker = os.environ.get("MINDEYE_MEM_STOPPED")
+        if isinstance(error, Stopped) and marker:
             Path(marker).touch()  # the Slurm template's sign to requeue, whatever the slowest rank dies of
         return getattr(error, "status", 1)
     except KeyboardInterrupt:

@@ -58,7 +58,7 @@ from .targets.encoders import load_encoder, timm_network
 from .targets.frozen import frozen_networks
 from .train.team import join_team
 
-# %% ../nbs/13_commands.ipynb #92fc125c
+# %% ../nbs/13_commands.ipynb #cdcccef2
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     "A run's own settings. If it drew its split by older rules, the split itself stands for them."
     values = moved_settings(values, run.path)
@@ -100,7 +100,8 @@ def _usual_preset(given: dict[str, Any]) -> str:
 
 def _configured(kind: Any, flags: dict[str, Any]) -> Any:
     given = _with_file(flags)
-    warn_of_idle(config := anchored(resolve(kind, given, _usual_preset(given))))
+    config = anchored(resolve(kind, given, _usual_preset(given)))
+    warn_of_idle(config)
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
 
@@ -162,10 +163,12 @@ def _train(flags: dict[str, Any]) -> None:
         curves(fitted.run, ["loss"], folder)
         print(f"Saved in {folder}. No trials were held out, so there is nothing to score.")
 
-# %% ../nbs/13_commands.ipynb #c8816daf
+# %% ../nbs/13_commands.ipynb #0380f5e7
 def _prepare(flags: dict[str, Any]) -> None:
-    metrics, generator = flags.pop("metrics", False), flags.pop("generator", False)
-    render, rendering = flags.pop("render", False), {key: flags.pop(key) for key in _only(RendererConfig, flags)}
+    metrics = flags.pop("metrics", False)
+    generator = flags.pop("generator", False)
+    render = flags.pop("render", False)
+    rendering = {key: flags.pop(key) for key in _only(RendererConfig, flags)}
     config = _configured(DecodeConfig, flags)
     parts = _parts(config)
     if render or rendering:
@@ -194,7 +197,8 @@ def _prepare(flags: dict[str, Any]) -> None:
 
 
 def _pretrain(flags: dict[str, Any]) -> None:
-    config, team = _configured(PretrainConfig, flags), join_team()
+    config = _configured(PretrainConfig, flags)
+    team = join_team()
     team.lead(lambda: check_name(config))
     resumed = resumed_run(config, f"{config.preset}-pretrained")
     run = fit_pretrainer(config, _parts(config, False, resumed, _simulation(flags)))
@@ -203,10 +207,11 @@ def _pretrain(flags: dict[str, Any]) -> None:
             _print_results(run.path)
         print(f"Train on it with: --memory siamese --pretrained {shlex.quote(str(run.path))}")
 
-# %% ../nbs/13_commands.ipynb #d3680c33
+# %% ../nbs/13_commands.ipynb #18cbce39
 def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> None:
     flags.pop("trust", None)  # the command line has acted on it
-    if not (given := _with_file(flags)).get("source"):
+    given = _with_file(flags)
+    if not given.get("source"):
         raise InputError("Name the run to build on, or a --config file that does.")
     run = fit(given)
     if join_team().rank == 0:
@@ -226,26 +231,28 @@ def _compare(flags: dict[str, Any]) -> None:
         folder = Path(given.get("output_dir", "runs"), given.get("model_name") or "memory-study")
         begun = open_run(folder, finished=False) if (folder / "split.tsv").exists() else None
         parts = _parts(DataConfig.of(_only(DataConfig, given)), resumed=begun, simulation=_simulation(flags))
-    if study := run_study(parts, given, preset):
+    study = run_study(parts, given, preset)
+    if study:
         print(f"{study}\n\nSaved in {study.path}: report.html")
     else:
         print("Other jobs are left. The last to finish writes the report.")
 
-# %% ../nbs/13_commands.ipynb #aa26836f
+# %% ../nbs/13_commands.ipynb #36d713fb
 def _cross_validate(flags: dict[str, Any]) -> None:
-    check_new(out := Path(flags.pop("out")))
+    out = Path(flags.pop("out"))
+    check_new(out)
     given = _with_file(flags)
-    own, data = _only(CrossValidationConfig, given), _only(DataConfig, given)
+    own = _only(CrossValidationConfig, given)
+    data = _only(DataConfig, given)
     model = {key: value for key, value in given.items() if key not in own and key not in data.keys() - {"cache_dir"}}
     decoder = Decoder(**{"preset": _usual_preset(given), "design": "encoding"} | model)
     trials = read_as(DataConfig.of(data), need_pictures=not own.get("target"))
-    print(
-        result := cross_validate(
-            decoder,
-            trials,
-            **{key: value or None if key in ("target", "regions") else value for key, value in own.items()},
-        )
+    result = cross_validate(
+        decoder,
+        trials,
+        **{key: value or None if key in ("target", "regions") else value for key, value in own.items()},
     )
+    print(result)
     folder = result.report(out).parent
     print(f"\nSaved in {folder}: {', '.join(sorted(path.name for path in folder.iterdir()))}")
 
@@ -273,7 +280,8 @@ def _predict(flags: dict[str, Any]) -> None:
         raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .npz.")
     decoder, trials = _opened(flags, "decoder", need_pictures=False)
     out = check_output(flags["out"])
-    (prediction := decoder.predict(trials)).save(out)
+    prediction = decoder.predict(trials)
+    prediction.save(out)
     print(
         f"{prediction!r}, from the {trials.name} split{' of simulated data' * prediction.simulated}, in {flags['out']}"
     )
@@ -288,7 +296,7 @@ def _identify(flags: dict[str, Any]) -> None:
     where = f"the {trials.name} split{' of simulated data' * trials.recording.simulated}"
     print(f"Ranked pictures for {len(trials)} trials, from {where}, in {flags['out']}")
 
-# %% ../nbs/13_commands.ipynb #ebab4505
+# %% ../nbs/13_commands.ipynb #d9405405
 def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
     "A decoder's renderer, or the generator itself."
     rendering = _only(RendererConfig, flags)
@@ -316,9 +324,11 @@ def _eval(flags: dict[str, Any]) -> None:
     if "out" in flags and user_path(flags["out"]).is_file():
         raise InputError(f"--out is the file {flags['out']}. Expected a folder.")
     if "run" not in flags:
-        if misplaced := flags.keys() - {"true", "reconstructions", "metrics", "out"}:
+        misplaced = flags.keys() - {"true", "reconstructions", "metrics", "out"}
+        if misplaced:
             raise InputError(f"--{min(misplaced)} applies to a run, not to --true and --reconstructions.")
-        with new_folder(folder := user_path(flags.get("out", "scores"))) as partial:
+        folder = user_path(flags.get("out", "scores"))
+        with new_folder(folder) as partial:
             score_pictures(flags["true"], flags["reconstructions"], metrics).save(partial)
         return _print_results(folder)
     model, trials = _opened(flags, "decoder", "generator", "corrector")
@@ -326,15 +336,17 @@ def _eval(flags: dict[str, Any]) -> None:
         model = _picture_maker(model, flags)
     options = _only(SamplingConfig, flags) | {key: flags[key] for key in ("pool", "split_by") if key in flags}
     foreign = {*SamplingConfig.model_fields} if isinstance(model, Decoder) else {"pool", "sensitivity", "split_by"}
-    if misplaced := flags.keys() & foreign:
+    misplaced = flags.keys() & foreign
+    if misplaced:
         raise InputError(f"--{min(misplaced)} does not apply to a {type(model).__name__.lower()}'s run.")
     if "sensitivity" in flags:
         model.sensitivity(trials, flags["sensitivity"])
     return _print_results(model.report(trials, flags.get("out"), metrics, **options).parent)
 
-# %% ../nbs/13_commands.ipynb #73529ba2
+# %% ../nbs/13_commands.ipynb #651b7a58
 def _simulate(flags: dict[str, Any]) -> None:
-    out, layout = Path(flags.pop("out")), flags.pop("layout", "study")
+    out = Path(flags.pop("out"))
+    layout = flags.pop("layout", "study")
     check_new(out)
     if flags.get("pictures") and "image_size" in flags and layout == "study":
         warn("No effect with --pictures in a study folder: --image_size. The files are copied as they are.")
@@ -347,7 +359,8 @@ def _simulate(flags: dict[str, Any]) -> None:
 
 
 def _betas(flags: dict[str, Any]) -> None:
-    trials = betas(flags.pop("bids_dir"), out := flags.pop("out"), **flags)
+    out = flags.pop("out")
+    trials = betas(flags.pop("bids_dir"), out, **flags)
     step = "train" if trials.recording.stimuli is not None else "cross-validate --target COLUMN --out FOLDER"
     print(f"{trials}\nWritten to {out}. Next: mindeye_mem {step} --data_path {shlex.quote(out)}")
 
@@ -358,7 +371,8 @@ def _import(flags: dict[str, Any]) -> None:
 
 
 def _templates(flags: dict[str, Any]) -> None:
-    with new_folder(out := flags.get("out", "slurm")) as folder:
+    out = flags.get("out", "slurm")
+    with new_folder(out) as folder:
         for template in files("mindeye_mem").joinpath("assets/slurm").iterdir():
             (folder / template.name).write_bytes(template.read_bytes())
     print(f"Wrote the Slurm templates and the FSDP config to {out}")

@@ -21,7 +21,7 @@ from torch import Tensor
 from .errors import InputError, size_text, warn
 from .types import Array
 
-# %% ../nbs/08_devices.ipynb #63a8ae0c
+# %% ../nbs/08_devices.ipynb #8ec9f2de
 def _gpu_fault() -> str:
     "Why torch cannot compute on a GPU; empty if it can."
     if not torch.version.cuda and not torch.version.hip:
@@ -41,7 +41,8 @@ def _uses_gpu() -> bool:
     given = visible or any(os.environ.get(f"SLURM_{name}") for name in ("JOB_GPUS", "STEP_GPUS"))
     if not (given or torch.cuda.device_count()):
         return False
-    if not (fault := _gpu_fault()):
+    fault = _gpu_fault()
+    if not fault:
         return True
     message = (
         f"There is a GPU, but torch {torch.__version__} cannot use it: {fault}. Install a build for your card and the "
@@ -67,10 +68,11 @@ def send(values: Array | Tensor, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
-# %% ../nbs/08_devices.ipynb #5e02b7d0
+# %% ../nbs/08_devices.ipynb #696fb668
 def _cgroup_limits(root: Path = Path("/")) -> list[tuple[int, int]]:
     "The limit and the use of each cgroup that holds this process, in either version of the interface."
-    found, listing = [], root / "proc/self/cgroup"
+    found = []
+    listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, kinds, name = line.split(":", 2)
         if kinds and "memory" not in kinds.split(","):
@@ -78,7 +80,8 @@ def _cgroup_limits(root: Path = Path("/")) -> list[tuple[int, int]]:
         limit, keys = ("limit_in_bytes", ("total_rss", "total_shmem")) if kinds else ("max", ("anon", "shmem"))
         own = Path(name.lstrip("/"))
         for folder in (root / "sys/fs/cgroup" / ("memory" if kinds else "") / part for part in (own, *own.parents)):
-            if os.access(file := folder / f"memory.{limit}", os.R_OK) and file.read_text().strip().isdigit():
+            file = folder / f"memory.{limit}"
+            if os.access(file, os.R_OK) and file.read_text().strip().isdigit():
                 counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
                 found.append((int(file.read_text()), sum(int(counts.get(key, 0)) for key in keys)))
     return found
@@ -89,7 +92,8 @@ def _process_limits() -> list[tuple[int, int]]:
         return []
     process = psutil.Process()
     uses = {psutil.RLIMIT_AS: process.memory_info().vms, psutil.RLIMIT_DATA: process.memory_info().data}
-    return [(limit, used) for kind, used in uses.items() if (limit := process.rlimit(kind)[0]) >= 0]
+    limits = {kind: process.rlimit(kind)[0] for kind in uses}
+    return [(limit, uses[kind]) for kind, limit in limits.items() if limit >= 0]
 
 # %% ../nbs/08_devices.ipynb #24826e63
 def free_memory(device: torch.device | None = None) -> tuple[int, str]:

@@ -53,7 +53,7 @@ def reading(what: object, advice: str = "It may be damaged or cut short: copy or
         cause = cause.rstrip(".") if len(cause) <= 300 else cause[:300].rsplit(" ", 1)[0] + " [...]"
         raise InputError(f"Cannot read {what}: {cause}. {advice}") from error
 
-# %% ../nbs/00_errors.ipynb #466f9a70
+# %% ../nbs/00_errors.ipynb #e766e337
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if os.environ.get("RANK", "0") == "0":
@@ -68,7 +68,8 @@ class _Lines(io.TextIOBase):
 
 
 _log = logging.getLogger("mindeye_mem")
-_log.handlers, _log.propagate = [_Stderr()], False
+_log.handlers = [_Stderr()]
+_log.propagate = False
 _log.setLevel(_log.level or logging.INFO)
 
 # %% ../nbs/00_errors.ipynb #4ba89bbc

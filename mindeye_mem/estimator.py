@@ -30,14 +30,15 @@ from .presets import anchored, resolve, warn_of_idle
 from .runs import Run, check_name, moved_settings, open_run
 from .settings.data import SPLITTING, DataConfig
 
-# %% ../nbs/10_estimator.ipynb #e2a2c461
+# %% ../nbs/10_estimator.ipynb #f38c7005
 def _keywords(kind: type[Config]) -> dict[str, Any]:
     elsewhere = {"preset", "source", *(DataConfig.model_fields if issubclass(kind, DataConfig) else ())} - {"cache_dir"}
     return {name: field for name, field in kind.model_fields.items() if name not in elsewhere}
 
 
 def _document(cls: type, kind: type[Config]) -> None:
-    fields, own = _keywords(kind), list(inspect.signature(cls.__init__).parameters.values())[1:-1]  # type: ignore[misc]
+    fields = _keywords(kind)
+    own = list(inspect.signature(cls.__init__).parameters.values())[1:-1]  # type: ignore[misc]
     more = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=...) for name in fields]
     cls.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
     entries = [f"{name} : default {field.default!r}\n    {field.description}" for name, field in fields.items()]
@@ -90,7 +91,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #517fa4e7
+# %% ../nbs/10_estimator.ipynb #d3615e4b
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -103,7 +104,8 @@ class Estimator(_Settings):
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def _open(self, run: Run, **options: Any) -> Self:
-        self._run, self._options = run, options
+        self._run = run
+        self._options = options
         return self
 
     def _temporary_runs(self) -> dict[Path, dict[Path, bytes]]:
@@ -206,11 +208,12 @@ class Estimator(_Settings):
         table = pd.DataFrame([{key: str(value) for key, value in self._facts().items()}])
         return f"<b>{escape(type(self).__name__)}</b>{table.to_html(index=False, border=0)}"
 
-# %% ../nbs/10_estimator.ipynb #6f8c323b
+# %% ../nbs/10_estimator.ipynb #0925ecce
 def complete_split(train: Trials, valid: Trials | None) -> Split:
     "The split with these training and validation trials."
     check_trials(train)
-    check_trials(valid := train[:0] if valid is None else valid)
+    valid = train[:0] if valid is None else valid
+    check_trials(valid)
     if valid.recording is not train.recording:
         raise InputError("`fit` takes training and validation `Trials` of one recording, as `split` returns them.")
     described = np.flatnonzero(train.recording.timeline["session"] >= 0)
@@ -231,7 +234,8 @@ def data_settings(parts: Split, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def refuse_data_settings(settings: Mapping[str, Any]) -> None:
     "Refuse settings that `fit` would ignore, because it is given the trials themselves."
-    if misplaced := sorted(settings.keys() & DataConfig.model_fields.keys() - {"cache_dir"}):
+    misplaced = sorted(settings.keys() & DataConfig.model_fields.keys() - {"cache_dir"})
+    if misplaced:
         raise InputError(f"{listed(misplaced)} belongs to the data. Pass it to `read` or `split`.")
 
 # %% ../nbs/10_estimator.ipynb #bff2f257

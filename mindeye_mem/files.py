@@ -39,7 +39,7 @@ def user_path(value: object, what: str = "The path") -> Path:
         raise InputError(f"{what} is of type {type(value).__name__}. Expected the name of a file or folder.")
     return Path(value).expanduser()
 
-# %% ../nbs/02_files.ipynb #3abdf728
+# %% ../nbs/02_files.ipynb #88caed68
 _inputs: set[tuple[int, ...]] = set()
 
 
@@ -59,7 +59,8 @@ def protect(path: Path) -> Path:
 
 def check_output(path: PathLike) -> Path:
     "The path of a file to write, which must be neither a folder nor an input."
-    if (target := user_path(path, "The file to write")).is_dir():
+    target = user_path(path, "The file to write")
+    if target.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if _identity(target.resolve()) & _inputs:
         raise InputError(f"{path} was read as input, and is never overwritten. Choose another name.")
@@ -196,10 +197,11 @@ def natural(name: object) -> str:
     "A key that sorts run-2 before run-10."
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
-# %% ../nbs/02_files.ipynb #27696de8
+# %% ../nbs/02_files.ipynb #8e429ca3
 def matching(name: str, folder: Path) -> list[Path]:
     "The file or folder `name` within `folder`, or else all that match it as a pattern, in natural order."
-    if (path := folder / user_path(name)).exists():
+    path = folder / user_path(name)
+    if path.exists():
         return [path]
     found = glob.glob(str(user_path(name)), root_dir=folder, recursive=True)  # noqa: PTH207 (it may be absolute)
     return sorted((folder / match for match in found), key=natural)

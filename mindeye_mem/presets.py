@@ -148,7 +148,7 @@ def _presets_of(kind: type[Config]) -> dict[str, dict[str, Any]]:
 
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/06_presets.ipynb #4905b987
+# %% ../nbs/06_presets.ipynb #4493fbee
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     "What a run takes over from the one that it starts from, if that one's design asks for it."
     path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
@@ -166,6 +166,9 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
     if issubclass(kind, FitConfig):
         given = _inherited(given) | dict(given)
     presets = _presets_of(kind)
+    if not isinstance(given.get("preset", preset), str):
+        kind_given = type(given["preset"]).__name__
+        raise InputError(f"The preset is of type {kind_given}. Expected its name; trials are given to `fit`.")
     name = str(given.get("preset", preset)).strip().lower()
     if name not in presets:
         raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(presets)}.")

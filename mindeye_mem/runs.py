@@ -82,10 +82,11 @@ _FORMAT_2 = Format(
 FORMATS = {1: _FORMAT_2._replace(has_linear_models=False), 2: _FORMAT_2, 3: Format()}
 FORMAT = max(FORMATS)
 
-# %% ../nbs/07_runs.ipynb #06184b20
+# %% ../nbs/07_runs.ipynb #6b47cc46
 def moved_settings(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     "A run's settings, for when its folder is at `folder`."
-    old, new = Path(settings.get("output_dir", ""), settings.get("model_name", "")), folder.absolute()
+    old = Path(settings.get("output_dir", ""), settings.get("model_name", ""))
+    new = folder.absolute()
     if not settings.get("model_name") or old.resolve() == new.resolve():
         return dict(settings)
     homes = [(old, new), *[(old.parent.parent, new.parent.parent)] * (old.parent.name == new.parent.name == "arms")]

@@ -83,8 +83,13 @@ def log(name):
 
 
 def assert_same(first, second, tolerance=0.0):
-    a, b = (read_weights(Path("runs", name, "model.safetensors")) for name in (first, second))
-    torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
+    """All that decides an answer: the network, the linear models, and the weights that join them."""
+    files = [{path.name for path in Path("runs", name).glob("*.safetensors")} for name in (first, second)]
+    assert files[0] == files[1]
+    for file in files[0]:
+        a, b = (read_weights(Path("runs", name, file)) for name in (first, second))
+        allowed = 10 * tolerance if file == "join.safetensors" else tolerance
+        torch.testing.assert_close(a, b, atol=allowed, rtol=0, msg=lambda message, file=file: f"{file}: {message}")
     for row, other in zip(log(first), log(second), strict=True):
         assert row == pytest.approx(other, abs=10 * tolerance, rel=0)
 

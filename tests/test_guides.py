@@ -1,11 +1,15 @@
-"""The commands in the guides must be ones that the command line takes."""
+"""The commands in the guides must work."""
 
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pytest
+from test_bold import write_scans
 
 from mindeye_mem.cli import parser
 from mindeye_mem.presets import resolve
@@ -33,7 +37,8 @@ def test_the_guides_commands_parse():
     assert len(lines) > 25
     for line in lines:
         flags = vars(parser().parse_args(shlex.split(line)))
-        if kind := KINDS.get(flags["command"]):
+        kind = KINDS.get(flags["command"])
+        if kind:
             resolve(kind, {key: value for key, value in flags.items() if key in kind.model_fields})
 
 
@@ -44,3 +49,63 @@ def test_flags_in_the_prose_exist(pattern):
     named = {flag for path in NOTEBOOKS.glob(pattern) for flag in re.findall(r"`(--[\w-]+\w)[` ]", prose(path))}
     assert named
     assert named <= known | {"--mem", "--gpus-per-node", "--gpus-per-task"}  # Slurm's
+
+
+SMALLER = {  # flags that are put after a guide's own, so that its commands take seconds
+    "simulate": "--trials 600 --voxels 30 --image_size 8",
+    "train": "--preset tiny --max_steps 2 --num_past 2",
+    "pretrain": "--max_steps 2 --num_past 2",
+    "compare": "--max_steps 2 --num_past 2 --seeds 1 --memories filter --arms",
+    "train-generator": "--max_steps 2 --width 32 --feature_net none --align_weight 0",
+    "train-corrector": "--max_steps 2 --feature_net none --perceptual_weight 0",
+    "eval": "--metrics pixcorr",
+    "prepare": "--preset tiny",
+}
+NEEDS_MORE = re.compile(r"last\.pth|runs/imported|--demo$|prepare .*--metrics")  # others' weights, a download, minutes
+
+
+def run_guide(cli, name):
+    """Run a guide's commands in their order."""
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", prose(NOTEBOOKS / f"guides/{name}.ipynb"), re.DOTALL))
+    lines = re.findall(r"^mindeye_mem (.+)", script.replace("mindeye_mem_train", "mindeye_mem train"), re.MULTILINE)
+    lines = [line for line in lines if not NEEDS_MORE.search(line)]
+    assert lines
+    for line in lines:
+        cli(*shlex.split(line), *SMALLER.get(line.split()[0], "").split())
+
+
+def test_the_guides_on_the_first_study_run(cli):
+    for name in ("first_run", "identification", "evaluation", "memory", "pretraining", "slurm"):
+        run_guide(cli, name)
+    assert Path("found.csv").exists()
+    assert Path("runs/memory/report.html").exists()
+
+
+def test_the_guide_on_reconstruction_runs(cli):
+    run_guide(cli, "reconstruction")
+    assert Path("pictures/grid.png").exists()
+
+
+def test_the_guide_on_nsd_runs(cli):
+    cli("simulate", "--out", "nsd", "--layout", "nsd", *SMALLER["simulate"].split())
+    run_guide(cli, "nsd")
+    assert Path("runs/direct/report.html").exists()
+
+
+def test_the_guides_from_the_scanner_to_a_paper_run(cli, real_data):
+    write_scans(runs=8)
+    for path in list(Path("bids").rglob("*task-view*")):
+        path.rename(path.with_name(path.name.replace("task-view", "task-scenes").replace("sub-A1", "sub-01")))
+    for folder in list(Path("bids").rglob("sub-A1")):
+        folder.rename(folder.with_name("sub-01"))
+    Path("bids").rename("my_bids")
+    nib.Nifti1Image(np.ones((5, 5, 5), np.uint8), np.diag([2.0, 2, 2, 1])).to_filename("visual.nii.gz")
+    Path("haxby").symlink_to(real_data / "haxby")
+    run_guide(cli, "scanner")
+
+    Path("haxby_blocks").rename("haxby_study")
+    for name in ("subj01", "subj02", "subj05"):
+        shutil.copytree("runs/tiny-rr-1", f"runs/{name}")
+    run_guide(cli, "cross_validation")
+    assert list(Path("haxby_result/figures").glob("*.pdf"))
+    assert "Mean" in Path("table.tex").read_text()

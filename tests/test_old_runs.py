@@ -9,6 +9,7 @@ import torch
 
 import mindeye_mem as mm
 from mindeye_mem.runs import FORMAT
+from mindeye_mem.train import updater
 from mindeye_mem.train.checkpoint import read_weights
 
 
@@ -43,12 +44,14 @@ def test_format_1_still_ranks_by_the_plain_cosine(capsys):
     assert "not calibrated" in capsys.readouterr().err
 
 
-def test_an_old_checkpoint_resumes(cli):
+def test_an_old_checkpoint_resumes(cli, monkeypatch):
+    """Its last five steps move a weight by up to 0.02. They were taken in fp32."""
+    monkeypatch.setattr(updater, "cpu_has_bf16", lambda: False)
     finished = Path("decoder/model.safetensors").rename("finished.safetensors")
     shutil.rmtree(max(Path("decoder/checkpoints").iterdir()))
     assert "from step 7 " in cli("train", "--config", "decoder/config.toml", "--resume_from_ckpt")
     torch.testing.assert_close(
-        read_weights(Path("decoder/model.safetensors")), read_weights(finished), atol=0.02, rtol=0
+        read_weights(Path("decoder/model.safetensors")), read_weights(finished), atol=1e-4, rtol=0
     )
 
 
@@ -66,7 +69,8 @@ def test_format_2_keeps_its_crop_and_its_split(cli):
     wide, expected = mm.load("wide"), np.load("wide.npz")
     test = wide.split().test
     np.testing.assert_allclose(wide.identify(test)["score"], expected["score"], atol=1e-3)
-    np.testing.assert_allclose(wide.evaluate(test, "pixcorr")["value"], expected["value"], atol=1e-4)
-    cli("train", "--config", "wide/config.toml", "--model_name", "again")
+    with pytest.raises(mm.InputError, match="drift"):  # that split cuts through the blocks
+        wide.evaluate(test)
+    assert "drift" in cli("train", "--config", "wide/config.toml", "--model_name", "again", status=2)
     assert np.array_equal(mm.load("again").split().test.rows, test.rows)
     assert not (wide.save("shared").path / "data").exists()

@@ -143,7 +143,7 @@ def test_trained_trials_are_recognised_in_any_arrangement(cli):
     cli("predict", "run", "--subj", 2, "--out", "second.npz")
     assert np.load("second.npz")["trial"].tolist() == list(range(80, 100))
     cli("eval", "run", "--subj", 2, "--split", "all", "--metrics", "psnr")
-    assert "80 of these 100 trials were trained on" in Path("run/eval-1/report.html").read_text()
+    assert pd.read_csv("run/eval-1/trials.csv")["trial"].tolist() == list(range(80, 100))
     assert Path("run/metrics.json").read_text() == own
 
 

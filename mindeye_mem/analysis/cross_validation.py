@@ -89,7 +89,7 @@ class CrossValidation:
         table = _readable(self.scores).to_html(index=False, border=0)
         return f"<p><b>{escape(self.verdict)}</b></p>{table}<p>{escape(' '.join(self.notes))}</p>"
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #a453e609
+# %% ../../nbs/analysis/07_cross_validation.ipynb #96533ef0
 def _readable(scores: pd.DataFrame) -> pd.DataFrame:
     table = readable(scores).assign(Metric=scores["scored"].to_numpy(), n=scores["n"].to_numpy())
     tested = {"p": [f"{p:.3g}" if p > 0 else "" for p in scores["p"]]} if scores["p"].notna().any() else {}
@@ -102,7 +102,8 @@ def _write(result: CrossValidation, folder: Path) -> None:
     simulated = bool(result.scores["simulated"].iloc[0])
     plot = render(result.plot, simulated, (5.5, 1.1 + 0.28 * len(result.scores)))
     sections = [Section("Scores", "Pooled over all held-out trials.", _readable(result.scores), [plot], wide=True)]
-    if len(gains := result.differences):
+    gains = result.differences
+    if len(gains):
         points = (
             (100 * gains[["value", "low", "high"]])
             .map("{:+.1f}".format)
@@ -175,10 +176,10 @@ def _chance_by_trial(plan: Plan, folds: Sequence[HeldOut], pool: int) -> Array:
         start = part.stop
     return np.concatenate(chances)
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #f13ca374
+# %% ../../nbs/analysis/07_cross_validation.ipynb #1a82548d
 def _design_notes(plan: Plan) -> list[str]:
     trials = plan.trials
-    notes = [SIMULATED] * trials.recording.simulated
+    notes = [SIMULATED] if trials.recording.simulated else []
     known = np.concatenate([np.isin(trials.images[test], trials.images[train]) for train, test in plan.folds])
     if plan.target.labels is None and known.any():
         notes.append(f"{known.mean():.0%} of the held-out trials show a target that also occurs in training.")
@@ -193,20 +194,28 @@ def _design_notes(plan: Plan) -> list[str]:
 
 
 def _left_out(trials: Trials, scored: Trials, target: Target) -> list[str]:
-    count = (~marked_blank(trials)).sum() - len(scored) if target.features is not None else 0
-    blanks = " A cell that says n/a, none, null or - counts as empty." * (target.labels is not None)
-    return [f"{count} trials have no target, and are left out.{blanks}"] if count else []
+    count = (~marked_blank(trials)).sum() - len(scored)
+    if target.features is None or not count:
+        return []
+    sentence = f"{count} trials have no target, and are left out."
+    if target.labels is not None:
+        sentence += " A cell that says n/a, none, null or - counts as empty."
+    return [sentence]
 
 
 def _sizes(parts: Mapping[str, Trials], keep: int) -> list[str]:
     sizes = {name or "the whole": part.recording.betas.shape[1] for name, part in parts.items()}
-    notes = [f"Voxels: {listed((f'{size} in {name}' for name, size in sizes.items()), 30)}."] * (len(sizes) > 1)
+    notes = []
+    if len(sizes) > 1:
+        notes.append(f"Voxels: {listed((f'{size} in {name}' for name, size in sizes.items()), 30)}.")
     fewer = [name for name, size in sizes.items() if size < keep]
-    return notes + [f"There are fewer than {keep:,} voxels to keep in {listed(fewer, 10)}."] * bool(fewer)
+    if fewer:
+        notes.append(f"There are fewer than {keep:,} voxels to keep in {listed(fewer, 10)}.")
+    return notes
 
-
+# %% ../../nbs/analysis/07_cross_validation.ipynb #9c425ddf
 def _verdict(row: Mapping[str, Any], plan: Plan, permutations: int) -> str:
-    verdict = f"Over {len(plan.folds)} folds{' (simulated)' * row['simulated']}, "
+    verdict = f"Over {len(plan.folds)} folds{' (simulated)' if row['simulated'] else ''}, "
     if row["metric"] == "balanced_accuracy":
         verdict += f"the balanced accuracy on {row['n']:,} held-out trials is {row['value']:.1%}"
     else:
@@ -215,9 +224,11 @@ def _verdict(row: Mapping[str, Any], plan: Plan, permutations: int) -> str:
     if plan.clock_hits is not None:
         verdict += " The runs show their targets in much the same order, so chance is what the time in the run gives"
         return verdict + (", and there is no p-value." if permutations else ".")
-    if permutations and np.isnan(row["p"]):
-        return verdict + " There is no p-value: no order that the design allows would change the score."
-    return verdict + f" p = {row['p']:.3g}, from {permutations:,} permutations." * bool(permutations)
+    if not permutations:
+        return verdict
+    if np.isnan(row["p"]):
+        return f"{verdict} There is no p-value: no order that the design allows would change the score."
+    return f"{verdict} p = {row['p']:.3g}, from {permutations:,} permutations."
 
 # %% ../../nbs/analysis/07_cross_validation.ipynb #80708f8b
 def _check(estimator: Any, trials: Trials, target: Any) -> None:

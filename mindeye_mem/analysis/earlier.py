@@ -76,29 +76,34 @@ def _at_lag(
     found, beyond = (estimate(values, Sampling.of(test), level) for values in (real, real - order))
     return found._asdict() | {"order": order.mean(), "n": len(own), "trace": found.low > 0.5 and beyond.low > 0}
 
-# %% ../../nbs/analysis/10_earlier.ipynb #955b49df
+# %% ../../nbs/analysis/10_earlier.ipynb #6b860794
 def overlap(lags: Array, spacing: float) -> Array:
     "The canonical response, as a share of its peak, so many trials after that peak."
-    response = gamma.pdf(seconds := 5 + spacing * np.append(0, lags), 6) - gamma.pdf(seconds, 16) / 6
+    seconds = 5 + spacing * np.append(0, lags)
+    response = gamma.pdf(seconds, 6) - gamma.pdf(seconds, 16) / 6
     return np.asarray(response[1:] / response[0])
 
 
 def _spacing(trials: Trials) -> float:
     "The usual seconds between trials: from the onsets, NSD's, or NaN."
-    if "onset" not in (timeline := trials.recording.timeline):
+    timeline = trials.recording.timeline
+    if "onset" not in timeline:
         return 4.0 if trials.recording.is_nsd else np.nan
     gaps = pd.to_numeric(timeline["onset"], errors="coerce").groupby(stretches(trials, "run")).diff()
     return float(gaps[gaps > 0].median())
 
-# %% ../../nbs/analysis/10_earlier.ipynb #4831d237
+# %% ../../nbs/analysis/10_earlier.ipynb #d127a6a1
 def earlier_pictures(fitted: FittedDecoder, parts: Split, lags: int = 15) -> pd.DataFrame:
     "For each lag: the score with its interval, the `order` control, whether there is a `trace`, and the `overlap`."
-    train, test, rows = parts.train.labelled, thinned(parts.test.labelled, 3000), []
+    train = parts.train.labelled
+    test = thinned(parts.test.labelled, 3000)
+    rows = []
     features = _features(fitted, train)
     stand_in = np.column_stack([features[test.images], np.ones(len(test))]) @ _expected(train, features)
     slots = [past_rows(view, lags, fitted.config.history_scope) for view in (train, test)]
     for lag in progress(range(1, lags + 1), "Earlier pictures"):
-        if row := _at_lag((train, test), [own[:, lag - 1] for own in slots], features, stand_in, 1 - 0.05 / lags):
+        row = _at_lag((train, test), [own[:, lag - 1] for own in slots], features, stand_in, 1 - 0.05 / lags)
+        if row:
             rows.append({"lag": lag, **row})
     table = pd.DataFrame(rows, columns=["lag", "value", "low", "high", "order", "n", "trace"])
     return table.assign(overlap=overlap(table["lag"].to_numpy(float), _spacing(train)))
@@ -106,7 +111,8 @@ def earlier_pictures(fitted: FittedDecoder, parts: Split, lags: int = 15) -> pd.
 
 def earlier_verdict(table: pd.DataFrame) -> str:
     "What the curve shows, and what overlap alone would give."
-    traces, known = table["lag"][table["trace"].astype(bool)], table["overlap"].notna().all()
+    traces = table["lag"][table["trace"].astype(bool)]
+    known = table["overlap"].notna().all()
     found = f"A response identifies the picture at lag {listed(traces, 20)}" if len(traces) else "No lag is identified"
     shares = table["overlap"] if known else pd.Series(overlap(table["lag"].to_numpy(float), 4), table.index)
     reached = [f"{share:+.0%} at lag {lag}" for lag, share in zip(table["lag"], shares) if abs(share) > 0.02]

@@ -49,7 +49,7 @@ def _name(source: Any, number: int) -> str:
         return f"mask {number}"
     return re.sub(r"(\.(func|shape|label|dscalar|dlabel))?\.\w+(\.gz)?$", "", Path(source).name)
 
-# %% ../../nbs/analysis/03_regions.ipynb #dbeebe0b
+# %% ../../nbs/analysis/03_regions.ipynb #807d3c80
 def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
     "Each region's columns of the betas. `regions` is an atlas, a list of masks, or a dict of masks by name."
     if not isinstance(regions, Mapping):
@@ -58,10 +58,12 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
         regions = {_name(source, number): source for number, source in enumerate(sources, 1)}
         if len(regions) < len(sources):
             raise InputError("Two masks have the same file name, which would name both regions. Rename one.")
-    found, varies = dict[str, Array](), thinned(trials, 500).betas.std(0) > 0
+    found = dict[str, Array]()
+    varies = thinned(trials, 500).betas.std(0) > 0
     for name, source in regions.items():
         values, levels = _by_voxel(source, name, trials)
-        if (count := len(found) + len(np.unique(values[values > 0]))) > 1000:
+        count = len(found) + len(np.unique(values[values > 0]))
+        if count > 1000:
             raise InputError(f"{listed(regions)} give {count:,} regions or more. The limit is 1,000.")
         if len(levels) > 1:
             prefix = name if len(regions) > 1 else "region"
@@ -75,17 +77,20 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
         warn(f"Left out, as they have no voxel whose betas vary: {listed(empty, 20)}.")
     return {name: voxels for name, voxels in found.items() if len(voxels)}
 
-# %% ../../nbs/analysis/03_regions.ipynb #123cacf8
+# %% ../../nbs/analysis/03_regions.ipynb #f538b1b8
 def reliability(trials: Trials) -> Array:
     "Each voxel's correlation between different showings of the same target."
     _, own, counts = np.unique(trials.images, return_inverse=True, return_counts=True)
-    if not (pairs := (counts * (counts - 1)).sum()):
+    pairs = (counts * (counts - 1)).sum()
+    if not pairs:
         raise InputError("Reliability needs repeats, and no training picture is shown twice. Use --select_by r2.")
     parts = list(blocks(np.arange(len(trials)), trials.recording.betas.shape[1]))
     mean = sum(trials[part].betas.sum(0, np.float64) for part in parts) / len(trials)
-    sums, squares = np.zeros((len(counts), np.size(mean))), np.zeros(np.size(mean))
+    sums = np.zeros((len(counts), np.size(mean)))
+    squares = np.zeros(np.size(mean))
     for part in parts:
-        np.add.at(sums, own[part], centred := trials[part].betas - mean)
+        centred = trials[part].betas - mean
+        np.add.at(sums, own[part], centred)
         squares += (centred**2).sum(0)
     shared = (np.einsum("pv,pv->v", sums, sums) - squares) / pairs
     return np.asarray(np.nan_to_num(shared / np.maximum(squares / len(trials), 1e-30)))

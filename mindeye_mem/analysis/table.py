@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['table', 'as_markdown', 'as_latex', 'write_table']
 
-# %% ../../nbs/analysis/08_table.ipynb #906d4b53
+# %% ../../nbs/analysis/08_table.ipynb #fc97e627
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +18,7 @@ from ..eval.report import metric_name
 from ..eval.scores import check_not_results, write_csv
 from ..files import PathLike, protect, read_json, user_path, write_text
 
-# %% ../../nbs/analysis/08_table.ipynb #1ee491c6
+# %% ../../nbs/analysis/08_table.ipynb #6a042bf7
 _RETRIEVAL = [f"{kind}{way}_top1" for kind in ("", "cosine_") for way in ("brain_to_image", "image_to_brain")]
 _ACCURACIES = ["accuracy", "balanced_accuracy"]
 _METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, *_ACCURACIES]
@@ -26,30 +26,35 @@ _SHARES = [metric_name(metric) for metric in (*TWO_WAY, *_RETRIEVAL, *_ACCURACIE
 
 
 def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
-    if not (path := folder / "metrics.json").is_file():
+    path = folder / "metrics.json"
+    if not path.is_file():
         raise InputError(
             f"{folder} has no metrics.json. Expected a run or a report; score a run with `mindeye_mem eval`."
         )
     with reading(path, "Expected the metrics.json of a decoder, a generator or a cross-validation."):
-        figures = pd.DataFrame(read_json(protect(path))["figures"]).dropna(subset="value")
-        kinds = list(dict.fromkeys(figures["scored"]))
-    if "arm" in figures:
+        scores = pd.DataFrame(read_json(protect(path))["figures"]).dropna(subset="value")
+        kinds = list(dict.fromkeys(scores["scored"]))
+    if "arm" in scores:
         raise InputError(f"{folder} is a memory study, which has its own table. Score the runs in its folder `arms`.")
-    if (
-        scored := scored or next((kind for kind in ("single trials", "sample") if kind in kinds), kinds[0])
-    ) not in kinds:
+    scored = scored or next((kind for kind in ("single trials", "sample") if kind in kinds), kinds[0])
+    if scored not in kinds:
         raise InputError(f"{folder} has no scores of {scored!r}. It has: {listed(kinds, 20)}.")
-    figures = figures[figures["scored"] == scored].reindex(
-        columns=["subject", "split", "simulated", "metric", "value", "pool"]
-    )
-    rows = []
-    for subject, own in figures.drop_duplicates(["subject", "metric"]).groupby("subject", sort=False, dropna=False):
-        first, found = own.iloc[0].fillna(""), own.set_index("metric")
-        what = ", ".join(filter(None, [scored, first["split"], "simulated" * bool(first["simulated"])]))
-        about = {"Run": name, "Subject": "" if pd.isna(subject) else str(subject), "Scored": what}
-        pool = found["pool"].reindex([*_RETRIEVAL, *_ACCURACIES]).max()
-        rows.append(about | {metric_name(m): found["value"][m] for m in _METRICS if m in found.index} | {"Pool": pool})
-    return rows
+    columns = ["subject", "split", "simulated", "metric", "value", "pool"]
+    scores = scores[scores["scored"] == scored].reindex(columns=columns).drop_duplicates(["subject", "metric"])
+    by_subject = scores.groupby("subject", sort=False, dropna=False)
+    return [{"Run": name} | _subject_row(subject_scores, scored) for _, subject_scores in by_subject]
+
+
+def _subject_row(scores: pd.DataFrame, scored: str) -> dict[str, object]:
+    first = scores.iloc[0].fillna("")
+    what = [scored, first["split"], "simulated" if first["simulated"] else ""]
+    row: dict[str, object] = {"Subject": str(first["subject"]), "Scored": ", ".join(filter(None, what))}
+    by_metric = scores.set_index("metric")
+    for metric in _METRICS:
+        if metric in by_metric.index:
+            row[metric_name(metric)] = by_metric["value"][metric]
+    row["Pool"] = by_metric["pool"].reindex([*_RETRIEVAL, *_ACCURACIES]).max()
+    return row
 
 # %% ../../nbs/analysis/08_table.ipynb #cbf9422d
 def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame:
@@ -72,7 +77,7 @@ def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame
             rows.loc[len(rows)] = {"Run": "Mean", "Subject": "", "Scored": kind, **mean}
     return rows
 
-# %% ../../nbs/analysis/08_table.ipynb #7e1ee220
+# %% ../../nbs/analysis/08_table.ipynb #2dc22d90
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 _LATEX |= {
     char: f"\\text{name}{{}}"
@@ -80,35 +85,36 @@ _LATEX |= {
 }
 
 
-def _cells(rows: pd.DataFrame) -> list[list[str]]:
+def _cells(rows: pd.DataFrame, escaped: Callable[[str], str]) -> pd.DataFrame:
     def cell(value: object, column: str) -> str:
         if isinstance(value, str):
             return " ".join(value.split())
-        return (
-            ""
-            if pd.isna(value)
-            else format(value, ".1%" if column in _SHARES else ".0f" if column == "Pool" else ".3f")
-        )
+        if pd.isna(value):
+            return ""
+        if column in _SHARES:
+            return f"{value:.1%}"
+        return f"{value:.0f}" if column == "Pool" else f"{value:.3f}"
 
-    return [list(rows), *([cell(value, column) for column, value in row.items()] for row in rows.to_dict("records"))]
+    return pd.DataFrame({escaped(column): [escaped(cell(value, column)) for value in rows[column]] for column in rows})
 
-# %% ../../nbs/analysis/08_table.ipynb #8b741398
+# %% ../../nbs/analysis/08_table.ipynb #70e30032
 def as_markdown(rows: pd.DataFrame) -> str:
     "The table as Markdown."
-    head, *body = ([re.sub(r"([\\`*_\[\]<>|&$~^])", r"\\\1", cell) for cell in line] for line in _cells(rows))
-    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * 3 + ["--:"] * (len(head) - 3), *body])
+    cells = _cells(rows, lambda text: re.sub(r"([\\`*_\[\]<>|&$~^])", r"\\\1", text))
+    alignment = ["left"] * 3 + ["right"] * (rows.shape[1] - 3)
+    return str(cells.to_markdown(index=False, colalign=alignment, disable_numparse=True)) + "\n"
 
 
 def as_latex(rows: pd.DataFrame) -> str:
     "The table as LaTeX."
-    head, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in _cells(rows))
-    start = rf"\begin{{tabular}}{{lll{'r' * (rows.shape[1] - 3)}}}"
-    return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+    cells = _cells(rows, lambda text: text.translate(str.maketrans(_LATEX)))
+    return str(cells.to_latex(index=False, column_format="lll" + "r" * (rows.shape[1] - 3)))
 
 
 def write_table(rows: pd.DataFrame, path: PathLike) -> None:
     "Write the table in the format that the name's ending gives: .md, .csv or .tex."
-    if (suffix := Path(path).suffix.lower()) not in (".md", ".csv", ".tex"):
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".md", ".csv", ".tex"):
         raise InputError(f"Cannot write a table as {path}. Expected a name that ends in .md, .csv or .tex.")
     if suffix == ".csv":
         write_csv(check_not_results(path), rows)

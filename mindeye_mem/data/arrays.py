@@ -47,7 +47,7 @@ def thinned(items: _Items, most: int) -> _Items:
     sample: _Items = items[:: max(1, math.ceil(len(items) / most))]
     return sample
 
-# %% ../../nbs/data/01_arrays.ipynb #ed91b9ef
+# %% ../../nbs/data/01_arrays.ipynb #777f03fc
 def open_hdf5(path: Path) -> Any:
     "An HDF5 file, open for reading."
     return h5py.File(path, "r", locking=False)
@@ -57,7 +57,8 @@ class H5Rows:
     "A dataset in an HDF5 file."
 
     def __init__(self, path: Path, key: str) -> None:
-        self.path, self.key = protect(path.absolute()), key
+        self.path = protect(path.absolute())
+        self.key = key
         with reading(path), open_hdf5(path) as file:
             if key not in file:
                 raise InputError(f"{path} has no dataset {key!r}. It holds: {listed(file)}.")
@@ -73,12 +74,13 @@ class H5Rows:
                 values[start:end] = data[distinct[start] : distinct[end - 1] + 1]
         return values if np.array_equal(distinct, rows) else values[order]
 
-# %% ../../nbs/data/01_arrays.ipynb #88be66a5
+# %% ../../nbs/data/01_arrays.ipynb #63da28fa
 class NpyRows:
     "The array in a `.npy` file, which must not change."
 
     def __init__(self, path: Path) -> None:
-        self.path, self.stamp = protect(path.absolute()), stamp(path)
+        self.path = protect(path.absolute())
+        self.stamp = stamp(path)
         with reading(path):
             array = np.load(path, mmap_mode="r")
         self.shape: tuple[int, ...] = array.shape
@@ -109,7 +111,7 @@ class Stacked:
             values[mine, : part.shape[1]] = part[rows[mine] - start]
         return values
 
-# %% ../../nbs/data/01_arrays.ipynb #03ee1ef4
+# %% ../../nbs/data/01_arrays.ipynb #9eb06fd6
 @dataclass(frozen=True, eq=False)
 class Table:
     "Rows of `values` by key: key `k` is in row `places[k]`, or absent if that is -1."
@@ -124,23 +126,34 @@ class Table:
         "The size of the rows in use."
         return len(np.unique(self.places[self.places >= 0])) * self.values[0].nbytes
 
+    @property
+    def streams(self) -> bool:
+        "Whether its rows lie on the host, and are sent to the device when they are asked for."
+        return self.values.device.type != self.device.type
+
+    def _sent(self, rows: Array) -> Tensor:
+        "Gathered straight into pinned memory, from which a GPU copies without making the host wait."
+        shape = (len(rows), *self.values.shape[1:])
+        pinned = torch.empty(shape, dtype=self.values.dtype, pin_memory=self.device.type == "cuda")
+        torch.index_select(self.values, 0, torch.from_numpy(rows), out=pinned)
+        return pinned.to(self.device, non_blocking=True)
+
     def __getitem__(self, keys: Array) -> Tensor:
-        if (rows := self.places[keys]).min(initial=0) < 0:
+        rows = self.places[keys]
+        if rows.min(initial=0) < 0:
             raise KeyError("A row was asked for that this table does not hold")
-        index, shape = rows.ravel(), self.values.shape[1:]
-        if self.values.device.type == self.device.type:
-            gathered = self.values.index_select(0, send(index, self.device)).view(*rows.shape, *shape)
-            if self.forget:
-                self.forget()
-            return gathered
-        pinned = torch.empty((len(index), *shape), dtype=self.values.dtype, pin_memory=True)
-        torch.index_select(self.values, 0, torch.from_numpy(index), out=pinned)
-        return pinned.to(self.device, non_blocking=True).view(*rows.shape, *shape)
+        if self.streams:
+            gathered = self._sent(rows.ravel())
+        else:
+            gathered = self.values.index_select(0, send(rows.ravel(), self.device))
+        if self.forget:
+            self.forget()
+        return gathered.view(*rows.shape, *self.values.shape[1:])
 
     def resident(self, free_bytes: float, dtype: torch.dtype | None = None) -> "Table":
         "This table with its rows on the device, if they take less than `free_bytes` bytes; else as it is."
         size = self.nbytes * (dtype or self.values.dtype).itemsize / self.values.itemsize
-        if self.device.type == "cpu" or size > free_bytes:
+        if not self.streams or size > free_bytes:
             return self
         used = np.unique(self.places[self.places >= 0])
         values = self.values.new_empty((len(used), *self.values.shape[1:]), dtype=dtype, device=self.device)
@@ -148,7 +161,7 @@ class Table:
             values[part[0] : part[-1] + 1] = self.values[used[part]]
         return replace(self, values=values, places=np.where(self.places < 0, -1, used.searchsorted(self.places)))
 
-# %% ../../nbs/data/01_arrays.ipynb #c5ab7c52
+# %% ../../nbs/data/01_arrays.ipynb #5fb76009
 MAX_TRIALS = 2_000_000
 _MAX_SIDE = 20_000_000
 _MAX_VALUES = 16_000_000_000
@@ -162,9 +175,12 @@ def check_size(what: object, shape: Sequence[int], bytes_each: int = 4) -> None:
         raise InputError(
             f"{what} is {dims}, above the limit of {_MAX_VALUES:,} values and {_MAX_SIDE:,} a side. Use a mask."
         )
-    if count * bytes_each > 2**24 and count * bytes_each > (free := free_memory())[0]:
+    if count * bytes_each <= 2**24:
+        return
+    free, in_words = free_memory()
+    if count * bytes_each > free:
         raise InputError(
-            f"{what} is {dims} and needs {size_text(count * bytes_each)}, but {free[1]}. "
+            f"{what} is {dims} and needs {size_text(count * bytes_each)}, but {in_words}. "
             "Take fewer trials or voxels, or ask for more memory."
         )
 

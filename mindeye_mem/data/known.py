@@ -22,29 +22,32 @@ from ..errors import InputError, listed, reading, warn
 from ..files import PathLike, write_text
 from ..types import Array, subject_label
 
-# %% ../../nbs/data/08_known.ipynb #8401866c
+# %% ../../nbs/data/08_known.ipynb #d5253b7d
 def _bits(sketches: Array) -> Array:
     return np.unpackbits(sketches, axis=1).astype(np.float32)
 
 
 def _by_sketch(now: Array, saved: Array) -> Array:
     "For each of consecutive trials' sketches, the row of `saved` that matches, or -1."
-    theirs, nearest = _bits(saved), np.full(len(now), -1)
+    theirs = _bits(saved)
+    nearest = np.full(len(now), -1)
     for rows in blocks(np.arange(len(now)), len(saved)):
         ours = _bits(now[rows])
         distances = ours.sum(1)[:, None] + theirs.sum(1) - 2 * ours @ theirs.T
         usual = distances.mean(1)
         nearest[rows] = np.where((distances.min(1) <= usual / 4) & (usual >= 8), distances.argmin(1), -1)
     follows = np.append((nearest[:-1] >= 0) & (np.diff(nearest) == 1), [False] * 5)
-    starts, places = np.flatnonzero(sliding_window_view(follows, 5).all(1)), np.full(len(now), -1)
+    starts = np.flatnonzero(sliding_window_view(follows, 5).all(1))
+    places = np.full(len(now), -1)
     for shift in range(-1, 6):  # a sketch also speaks for the trial before it
         inside = starts[starts + shift >= 0]
         places[inside + shift] = nearest[inside] + shift
     return places
 
-# %% ../../nbs/data/08_known.ipynb #0480e9e3
+# %% ../../nbs/data/08_known.ipynb #5a4cc459
 def _places(saved: pd.DataFrame, trials: Trials, same_files: bool) -> Array:
-    recording, numbered = trials.recording, saved.assign(place=np.arange(len(saved)))
+    recording = trials.recording
+    numbered = saved.assign(place=np.arange(len(saved)))
     now = recording.timeline[["subject", "trial"]].astype({"subject": object}).assign(digest=recording.digests)
     there = now.merge(numbered, how="left", on=["subject", "trial", "digest"])["place"]
     moved = now["digest"].map(numbered.drop_duplicates("digest").set_index("digest")["place"])
@@ -53,7 +56,8 @@ def _places(saved: pd.DataFrame, trials: Trials, same_files: bool) -> Array:
     for subject in recording.voxels if has_sketches else ():
         lost = numbered[~numbered["place"].isin(places)]
         lost = lost[lost["subject"] == subject] if (saved["subject"] == subject).any() else lost
-        if len(lost) and len(rows := np.flatnonzero((places < 0) & (now["subject"] == subject))):
+        rows = np.flatnonzero((places < 0) & (now["subject"] == subject))
+        if len(lost) and len(rows):
             theirs = np.frombuffer(bytes.fromhex("".join(lost["sketch"])), np.uint8).reshape(len(lost), -1)
             found = _by_sketch(np.asarray(recording.sketches)[rows], theirs)
             places[rows] = np.where(found < 0, -1, lost["place"].to_numpy()[found])

@@ -27,7 +27,7 @@ from ..errors import InputError, progress, reading
 from ..files import PathLike, fingerprint, natural, protect, read_json, stamp, user_path, write_json
 from ..types import Array
 
-# %% ../../nbs/data/02_stimuli.ipynb #3fd1b0ec
+# %% ../../nbs/data/02_stimuli.ipynb #858795b6
 _MAX_PIXELS = 80_000_000
 
 
@@ -66,7 +66,8 @@ def read_picture(path: Path, side: int = 0) -> Array:
 
 def _white(integers: Array, what: str) -> int:
     deep = integers.dtype.itemsize == 2 and integers.dtype.kind == "u"
-    white = 1 if (peak := integers.max()) <= 1 else 65535 if deep or peak > 255 else 255
+    peak = integers.max()
+    white = 1 if peak <= 1 else 65535 if deep or peak > 255 else 255
     if white == 65535 and peak < 4096:
         bits = 8 if peak < 256 else 10 if peak < 1024 else 12
         raise InputError(
@@ -206,12 +207,13 @@ def picture_folder(folder: PathLike) -> FileStimuli:
         )
     return FileStimuli(paths)
 
-# %% ../../nbs/data/02_stimuli.ipynb #4c1735a5
+# %% ../../nbs/data/02_stimuli.ipynb #3887cdd9
 class ArrayStimuli(Stimuli):
     "Pictures in an array, along its first axis."
 
     def __init__(self, array: Rows) -> None:
-        self.array, shape = array, array.shape
+        self.array = array
+        shape = array.shape
         if len(shape) not in (3, 4) or (len(shape) == 4 and not {shape[1], shape[3]} & {1, 3, 4}):
             raise InputError(f"The stimuli have shape {shape}. Expected (n, H, W), (n, H, W, 3) or (n, 3, H, W).")
         self.white = (
@@ -236,7 +238,8 @@ class ArrayStimuli(Stimuli):
             cache / "digests" / f"{stamp(self.array.path)}.json" if cache and isinstance(self.array, H5Rows) else None
         )
         known: dict[str, str] = read_json(memo) if memo and memo.exists() else {}
-        if new := sorted({int(i) for i in indices if str(i) not in known}):
+        new = sorted({int(i) for i in indices if str(i) not in known})
+        if new:
             known |= {
                 str(i): fingerprint(self.array[np.array([i])], self.white) for i in progress(new, "Checking pictures")
             }
@@ -273,12 +276,14 @@ class JoinedStimuli(Stimuli):
         "See `Stimuli.digests`."
         return [part.digests(np.array([own]), cache)[0] for part, own in (self.items[i] for i in indices)]
 
-# %% ../../nbs/data/02_stimuli.ipynb #bca7d33b
+# %% ../../nbs/data/02_stimuli.ipynb #13be33a6
 def identities(stimuli: Stimuli, indices: Array, cache: Path | None = None) -> list[str]:
     "A fingerprint of each picture's pixels. One that cannot be read keeps its digest, and is refused when needed."
-    digests, memo = stimuli.digests(indices, cache), cache and cache / "digests" / "pixels.txt"
+    digests = stimuli.digests(indices, cache)
+    memo = cache and cache / "digests" / "pixels.txt"
     lines = memo.read_text(errors="replace").split("\n") if memo and memo.exists() else []
-    known, new = {line[:32]: line[32:] for line in lines if len(line) == 64}, {}
+    known = {line[:32]: line[32:] for line in lines if len(line) == 64}
+    new = {}
     for digest, index in progress({d: i for d, i in zip(digests, indices) if d not in known}.items(), "Comparing"):
         with suppress(InputError):
             new[digest] = fingerprint(np.rint(stimuli.reduced(int(index), 1024) * 65535).astype(np.uint16))

@@ -181,10 +181,12 @@ def check_trials(trials: object) -> None:
             f"Expected Trials, not {type(trials).__name__}. Get them from `read`, `simulate`, or one part of `split`."
         )
 
-# %% ../../nbs/data/03_trials.ipynb #392839f1
+# %% ../../nbs/data/03_trials.ipynb #4ba5ae15
 class _Blanked:
     def __init__(self, betas: Rows, voxels: Array) -> None:
-        self.betas, self.voxels, self.shape = betas, voxels, betas.shape
+        self.betas = betas
+        self.voxels = voxels
+        self.shape = betas.shape
 
     def __getitem__(self, rows: Array) -> Array:
         values = self.betas[rows].astype(np.float32)
@@ -204,10 +206,12 @@ def _scan(betas: Rows, drop: bool) -> tuple[Rows, Array, Array]:
         block = betas[rows].astype(np.float32, copy=False)
         digests += [hashlib.sha256(row).digest()[:8] for row in np.ascontiguousarray(block)]
         sample[rows] = block[:, sampled]
-        if (wrong := ~np.isfinite(block)).any():
+        wrong = ~np.isfinite(block)
+        if wrong.any():
             bad += wrong.sum(0)
             first_bad = np.minimum(first_bad, np.where(wrong.any(0), rows[wrong.argmax(0)], count))
-    if not (partly := np.flatnonzero((bad > 0) & (bad < count))).size:
+    partly = np.flatnonzero((bad > 0) & (bad < count))
+    if not partly.size:
         return betas, np.frombuffer(b"".join(digests), "<i8"), sample
     voxel = partly[first_bad[partly].argmin()]
     where = f"NaN or infinity at trial {first_bad[voxel]}, voxel {voxel} (counting from 0)"
@@ -304,7 +308,7 @@ def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
     rows = np.concatenate([trials.rows + start for trials, start in zip(subjects, betas.starts)])
     return Trials(recording, rows, splitting=subjects[0].splitting)
 
-# %% ../../nbs/data/03_trials.ipynb #874f72dd
+# %% ../../nbs/data/03_trials.ipynb #6c3205a0
 def relabelled(trials: Trials, images: Array) -> Trials:
     "These trials, with `images` as the picture of each row of the whole timeline."
     return replace(trials, recording=replace(trials.recording, timeline=trials.recording.timeline.assign(image=images)))
@@ -320,7 +324,9 @@ def framed(trials: Trials, crop: bool) -> Trials:
 
 class _Columns:
     def __init__(self, betas: Rows, voxels: Array) -> None:
-        self.betas, self.voxels, self.shape = betas, voxels, (betas.shape[0], len(voxels))
+        self.betas = betas
+        self.voxels = voxels
+        self.shape = (betas.shape[0], len(voxels))
 
     def __getitem__(self, rows: Array) -> Array:
         return self.betas[rows][:, self.voxels]
@@ -328,5 +334,6 @@ class _Columns:
 
 def with_voxels(trials: Trials, voxels: Array) -> Trials:
     "One subject's trials, with only these columns of the betas."
-    counts, betas = {trials.subjects[0]: len(voxels)}, _Columns(trials.recording.betas, voxels)
+    counts = {trials.subjects[0]: len(voxels)}
+    betas = _Columns(trials.recording.betas, voxels)
     return replace(trials, recording=replace(trials.recording, betas=betas, voxels=counts, grids={}))

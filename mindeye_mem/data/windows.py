@@ -25,10 +25,11 @@ from ..devices import CPU, send
 from ..models.shared import SharedPast
 from ..types import Array, Subject
 
-# %% ../../nbs/data/07_windows.ipynb #8c04f19b
+# %% ../../nbs/data/07_windows.ipynb #6128c356
 def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.device) -> Table:
     "The standardised betas of these timeline rows, by row. Row -1 gives zeros."
-    recording, rows = trials.recording, np.unique(rows[rows >= 0])
+    recording = trials.recording
+    rows = np.unique(rows[rows >= 0])
     check_size("The standardised betas", (len(rows) + 1, scaler.width))
     values = np.zeros((len(rows) + 1, scaler.width), np.float32)
     places = np.full(len(recording.timeline) + 1, -1)
@@ -40,7 +41,7 @@ def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.devic
             values[places[part]] = scaler(recording.betas[part], subject)
     return Table(torch.from_numpy(values), places, device)
 
-# %% ../../nbs/data/07_windows.ipynb #32803b64
+# %% ../../nbs/data/07_windows.ipynb #de9299fe
 SHORTEST_RUN = 8
 
 
@@ -69,11 +70,13 @@ class RunMoments:
 
 
 def _standardise_runs(table: Table, trials: Trials, scaler: Scaler, subjects: Collection[Subject]) -> None:
-    timeline, run = trials.recording.timeline, stretches(trials, "run")
+    timeline = trials.recording.timeline
+    run = stretches(trials, "run")
     visible = trials.visible
     held = (table.places[:-1] >= 0) & timeline["subject"].isin(subjects).to_numpy()
     for number in np.unique(run[held]):
-        places, rows = table.places[:-1][held & (run == number)], np.flatnonzero(visible & (run == number))
+        places = table.places[:-1][held & (run == number)]
+        rows = np.flatnonzero(visible & (run == number))
         whole = scaled_rows(trials, rows, scaler, CPU).values[:-1]
         table.values[places] = RunMoments().add(whole).standardise(table.values[places])
 
@@ -86,7 +89,7 @@ class Window(NamedTuple):
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/07_windows.ipynb #48aff0f5
+# %% ../../nbs/data/07_windows.ipynb #f4c3cd65
 class Windows:
     "The windows of some trials, with the history or the control that `history` asks for."
 
@@ -130,7 +133,9 @@ class Windows:
         if self._is_small:
             part.betas = self.betas  # read once, for all parts
         part.trials = replace(self.trials, rows=self.trials.rows[picks])
-        part.rows, part.slots, part.subjects = self.rows[picks], self.slots[picks], self.subjects[picks]
+        part.rows = self.rows[picks]
+        part.slots = self.slots[picks]
+        part.subjects = self.subjects[picks]
         return part
 
     def loaded(self) -> "Windows":
@@ -151,7 +156,8 @@ class Windows:
 
     def gather(self, picks: Array, keep: Array | bool = True, shared: bool = False) -> Window:
         "The windows at positions `picks`. Slots where `keep` is false are masked as well."
-        slots, device = np.where(keep, self.slots[picks], -1), self.betas.device
+        slots = np.where(keep, self.slots[picks], -1)
+        device = self.betas.device
         window = Window(
             self.betas[self.rows[picks]],
             self._shared(slots, self.subjects[picks]) if shared else self.betas[slots],

@@ -23,14 +23,20 @@ from ..files import atomic, cache_folder, stamp
 from ..settings.data import DataConfig
 from ..types import Array, Subject
 
-# %% ../../nbs/datasets/01_nsd.ipynb #a48d409f
+# %% ../../nbs/datasets/01_nsd.ipynb #291c596f
 IMAGES_FILE = "coco_images_224_float16.hdf5"
 BETAS_FILES = {
     "renorm": "betas_all_subj{:02}_fp32_renorm.hdf5",
     "fp32": "betas_all_subj{:02}_fp32.hdf5",
     "2023": "betas_all_subj{:02}.hdf5",
 }
-IMAGE, SUBJECT, SESSION, RUN, IN_RUN, ROW, IS_TEST = 0, 1, 2, 3, 4, 5, 16
+IMAGE = 0
+SUBJECT = 1
+SESSION = 2
+RUN = 3
+IN_RUN = 4
+ROW = 5
+IS_TEST = 16
 _ANSWERS = ["isold", "iscorrect", "rt", "changemind", "isoldcurrent", "iscorrectcurrent", "total1", "total2", "button"]
 VOXELS = dict(enumerate([15724, 14278, 15226, 13153, 13039, 17907, 12682, 14386], 1))
 _SESSIONS = dict(enumerate([40, 40, 32, 30, 40, 32, 40, 30], 1))
@@ -40,12 +46,13 @@ def is_nsd(path: Path) -> bool:
     "Whether a folder holds any part of NSD."
     return any(any(path.glob(name)) for name in ("wds", IMAGES_FILE, "betas_all_subj*", "webdataset_avg_split"))
 
-# %% ../../nbs/datasets/01_nsd.ipynb #d0c7f511
+# %% ../../nbs/datasets/01_nsd.ipynb #f3c8e5d4
 def download_advice(root: Path, subjects: Sequence[Subject], pictures: str = "") -> str:
     "The command that fetches the files which `root` lacks for these subjects, with their size; empty if none."
     sizes = {} if (root / (pictures or IMAGES_FILE)).exists() else {IMAGES_FILE: 73000 * 3 * 224 * 224 * 2}
     for subject in (number for number in VOXELS if number in subjects):
-        shards, shard_size = f"wds/subj{subject:02}", 750 * 17_000
+        shards = f"wds/subj{subject:02}"
+        shard_size = 750 * 17_000
         if not any((root / name.format(subject)).exists() for name in BETAS_FILES.values()):
             sizes[BETAS_FILES["renorm"].format(subject)] = _SESSIONS[subject] * 750 * VOXELS[subject] * 4
         if not any(root.glob(f"{shards}/*test/0.tar")):
@@ -63,7 +70,7 @@ def download_advice(root: Path, subjects: Sequence[Subject], pictures: str = "")
         f"(about {sum(sizes.values()) / 1e9:.2f} GB) with:\n  {shlex.join(command)}"
     )
 
-# %% ../../nbs/datasets/01_nsd.ipynb #7057ccca
+# %% ../../nbs/datasets/01_nsd.ipynb #d741b5c1
 def _parse_shard(path: Path) -> Array:
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
@@ -72,7 +79,8 @@ def _parse_shard(path: Path) -> Array:
         if file.read() != bytes(1024) or path.stat().st_size % 512:
             raise InputError(f"{path} is truncated: it lacks the end of a tar archive. Download it again.")
         file.seek(0)
-        own, near = [], []
+        own = []
+        near = []
         for sample in group_by_keys(tar_file_expander([{"url": path.name, "stream": file}])):
             own.append(np.load(io.BytesIO(sample["behav.npy"])))
             near += [
@@ -94,10 +102,11 @@ def _read_shard(path: Path, cache: Path) -> Array:
     with reading(saved, "Delete it."):
         return np.asarray(np.load(saved))
 
-# %% ../../nbs/datasets/01_nsd.ipynb #11152f1b
+# %% ../../nbs/datasets/01_nsd.ipynb #3a01f649
 def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: Path) -> tuple[H5Rows, str, Array]:
     choice = str(config.betas)
-    if (named := re.search(r"subj(\d+)", Path(choice).name)) and int(named[1]) != subject:
+    named = re.search(r"subj(\d+)", Path(choice).name)
+    if named and int(named[1]) != subject:
         raise InputError(f"{choice} cannot serve subject {subject}. Give --betas {listed(BETAS_FILES)}, or none.")
     names = [BETAS_FILES.get(choice, choice)] if choice else BETAS_FILES.values()
     paths = [root / name.replace("{:02}", f"{subject:02}") for name in names]
@@ -123,7 +132,7 @@ def _choose(root: Path, subject: int, config: DataConfig, train: Array, cache: P
         f"Fetch {BETAS_FILES['renorm'].format(subject)}, or use --test_set test with training shards 0 to 36."
     )
 
-# %% ../../nbs/datasets/01_nsd.ipynb #3a9a9b1e
+# %% ../../nbs/datasets/01_nsd.ipynb #0b3ddf39
 def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArrayStimuli | None) -> Trials:
     cache = cache_folder(config.cache_dir)
     shards = sorted(root.glob(f"wds/subj{subject:02}/train/[0-9]*.tar"))
@@ -141,21 +150,24 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     answers = np.full((betas.shape[0], len(_ANSWERS)), np.nan)
     for name, table in (("train", train), ("test", test)):
         table = table[table[:, ROW] < betas.shape[0]]
-        columns["session"][table[:, ROW]], columns["run"][table[:, ROW]] = table[:, SESSION], table[:, RUN]
+        columns["session"][table[:, ROW]] = table[:, SESSION]
+        columns["run"][table[:, ROW]] = table[:, RUN]
         answers[table[:, ROW]] = np.where(table[:, 7:IS_TEST] < 0, np.nan, table[:, 7:IS_TEST])
         own = table[(table[:, -1] == 1) & ((table[:, IS_TEST] != 1) | (name == "test"))]
         if (own[:, SUBJECT] != subject).any() or (stimuli and own[:, IMAGE].max(initial=0) >= len(stimuli)):
             raise InputError(
                 f"Subject {subject}'s {name} shards name another subject, or images beyond the end of {IMAGES_FILE}."
             )
-        columns["image"][own[:, ROW]], columns["split"][own[:, ROW]] = own[:, IMAGE], name
+        columns["image"][own[:, ROW]] = own[:, IMAGE]
+        columns["split"][own[:, ROW]] = name
     columns |= {name: values for name, values in zip(_ANSWERS, answers.T) if not np.isnan(values).all()}
     found = {"betas": betas.path.name, "training shards": str(len(shards)), "test set": test_set}
     note(f"NSD layout, subject {subject}: {betas.path.name}, {len(shards)} training shards, test set {test_set}.")
     if betas.path.name == BETAS_FILES["2023"].format(subject):
         found["caveat"] = "The 2023 betas were z-scored per session with test trials included, which cannot be undone."
         note(found["caveat"])
-    if advice := download_advice(root, [subject], config.stimuli):
+    advice = download_advice(root, [subject], config.stimuli)
+    if advice:
         found["missing"] = advice
     simulated = (root / "SIMULATED.txt").exists()
     about = {"found": found, "simulated": simulated, "is_nsd": True, "test_set": test_set}

@@ -22,11 +22,12 @@ from .write import new_folder
 from ..errors import InputError, listed, note, reading
 from ..files import PathLike, cache_folder
 
-# %% ../../nbs/datasets/05_public.ipynb #b364ea06
+# %% ../../nbs/datasets/05_public.ipynb #cfa24710
 def _v4(folder: Path, pictures: Path, responses: Path) -> pd.DataFrame:
     np.save(folder / "betas.npy", np.load(responses).T)
     with zipfile.ZipFile(pictures) as archive:
-        archive.extractall(folder / "stimuli", names := [f"image{number:04}.jpg" for number in range(1, 1201)])
+        names = [f"image{number:04}.jpg" for number in range(1, 1201)]
+        archive.extractall(folder / "stimuli", names)
     held_out = np.isin(np.arange(1200), np.random.default_rng(0).permutation(1200)[900:])
     return pd.DataFrame({"stim_file": names, "split": np.where(held_out, "test", "train")})
 
@@ -73,15 +74,18 @@ _SOURCES = {
     ),
 }
 
-# %% ../../nbs/datasets/05_public.ipynb #da493841
+# %% ../../nbs/datasets/05_public.ipynb #c8f49763
 def fetch(name: str, out: PathLike | None = None) -> Trials:
     "The public data set `v4` or `miyawaki`. Its study folder is kept in the cache, or written to the new folder `out`."
     import pooch
 
-    if not (source := _SOURCES.get(key := str(name).strip().lower())):
+    key = str(name).strip().lower()
+    source = _SOURCES.get(key)
+    if not source:
         raise InputError(f"There is no data set {name!r}. Choose from {listed(_SOURCES)}.")
     note(source.credit)
-    folder, downloads = Path(out or cache_folder() / "studies" / key).expanduser(), cache_folder() / "downloads"
+    folder = Path(out or cache_folder() / "studies" / key).expanduser()
+    downloads = cache_folder() / "downloads"
     if out or not folder.exists():
         with new_folder(folder) as partial:
             paths = []

@@ -67,17 +67,19 @@ def reader_for(config: DataConfig) -> Reader:
     "The first reader that recognises these data."
     return next(reader for reader in READERS if reader.detect(config))
 
-# %% ../../nbs/datasets/04_read.ipynb #01da1f87
+# %% ../../nbs/datasets/04_read.ipynb #824eda44
 def _check_subjects(trials: Trials) -> None:
     subjects = trials.recording.timeline["subject"]
     marks = pd.Series(trials.recording.digests).groupby(subjects, sort=False).agg(lambda digests: hash(tuple(digests)))
-    if len(alike := marks[marks.duplicated(keep=False)]):
+    alike = marks[marks.duplicated(keep=False)]
+    if len(alike):
         raise InputError(f"Subjects {listed(alike.index)} have the same betas. One file cannot serve two subjects.")
 
-# %% ../../nbs/datasets/04_read.ipynb #fc07fe3d
+# %% ../../nbs/datasets/04_read.ipynb #a3f1dbcb
 def check_settings(config: DataConfig, given: Collection[str] = ()) -> None:
     "Refuse data settings that contradict each other or the layout. `given` names the parts that are in memory."
-    reader, path = reader_for(config), Path(config.data_path).expanduser()
+    reader = reader_for(config)
+    path = Path(config.data_path).expanduser()
     if config.demo and config.data_path:
         raise InputError("--demo simulates its own data. Give it or --data_path, not both.")
     if not (config.demo or config.data_path or config.betas or "betas" in given):
@@ -90,15 +92,18 @@ def check_settings(config: DataConfig, given: Collection[str] = ()) -> None:
     if len(set(config.subj)) < len(config.subj):
         raise InputError(f"--subj is {listed(config.subj)}. Name each subject once.")
     asked = config.departures()
-    if ignored := [f"--{key}" for key in reader.ignores if key in asked] + list(given) * (reader is not READERS[-1]):
+    ignored = [f"--{key}" for key in reader.ignores if key in asked] + list(given) * (reader is not READERS[-1])
+    if ignored:
         raise InputError(f"{listed(ignored)} cannot apply to {config.data_path or 'the demo'}. Leave it out.")
 
 
 def read_as(config: DataConfig, need_pictures: bool = True, **given: Any) -> Trials:
     "The trials that `config` names. `given` holds parts that are already in memory."
-    check_settings(config := anchored(config), given)
+    config = anchored(config)
+    check_settings(config, given)
     with reading(config.data_path or "the data", "Check the folder and its permissions."):
-        _check_subjects(trials := reader_for(config).read(config, need_pictures, given))
+        trials = reader_for(config).read(config, need_pictures, given)
+        _check_subjects(trials)
     asked = config.changed(subj=list(trials.recording.voxels)).departures()
     splitting = {key: value for key, value in asked.items() if key in (*SPLITTING, "split_file")}
     return replace(trials, recording=replace(trials.recording, source={} if given else asked), splitting=splitting)
@@ -133,9 +138,13 @@ def read(path: PathLike | None = None, **options: Any) -> Trials:
         DataConfig.of(options | {"data_path": "" if path is None or path == "" else user_path(path)}), **given
     )
 
-# %% ../../nbs/datasets/04_read.ipynb #855e066e
+# %% ../../nbs/datasets/04_read.ipynb #ab5155ab
 def _statistics(trials: Trials) -> str:
-    count, total, squares, low, high = 0, 0.0, 0.0, np.inf, -np.inf
+    count = 0
+    total = 0.0
+    squares = 0.0
+    low = np.inf
+    high = -np.inf
     for rows in blocks(trials.rows, trials.recording.betas.shape[1]):
         values = trials.recording.betas[rows]
         values = values[np.isfinite(values)].astype(np.float64)
@@ -148,7 +157,7 @@ def _statistics(trials: Trials) -> str:
     deviation = max(squares / max(count, 1) - mean**2, 0) ** 0.5
     return f"mean {mean:.3g}, deviation {deviation:.3g}, from {low:.3g} to {high:.3g}"
 
-# %% ../../nbs/datasets/04_read.ipynb #1d757fa6
+# %% ../../nbs/datasets/04_read.ipynb #de84308e
 def describe(config: DataConfig) -> str:
     "What was found, the counts and splits, the betas' statistics, and how to fetch what is missing."
     path = Path(config.data_path).expanduser()
@@ -158,7 +167,8 @@ def describe(config: DataConfig) -> str:
             f"{download_advice(path, config.subj)}"
         )
     trials = read_as(config)
-    found, parts = dict(trials.recording.found), split_as(trials, config)
+    found = dict(trials.recording.found)
+    parts = split_as(trials, config)
     missing = found.pop("missing", "")
     missing = download_advice(path, config.subj, config.stimuli) if _names_nsd(config) else missing
     counts = [

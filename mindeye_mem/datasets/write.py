@@ -74,7 +74,7 @@ def _write_stimuli(trials: Trials, folder: Path) -> tuple[str, dict[int, object]
             write_picture(folder / "stimuli" / name, stimuli.picture(image))
     return "stim_file", names
 
-# %% ../../nbs/datasets/03_write.ipynb #50c756fb
+# %% ../../nbs/datasets/03_write.ipynb #bf537e52
 def write_study(trials: Trials, path: PathLike) -> None:
     "Write the whole recording behind `trials` as a study folder."
     recording = trials.recording
@@ -88,7 +88,8 @@ def write_study(trials: Trials, path: PathLike) -> None:
             events = events.assign(**{column: [names.get(i, "") for i in own.images]})
             events = events.rename(columns={"is_blank": "is_blank_given", "blank": "is_blank"})
             events.replace("", "n/a").to_csv(folder / "events.tsv", sep="\t", index=False, na_rep="n/a")
-            if (grid := recording.grids.get(subject)) and map_suffix(grid) == ".nii.gz" and grid.order == "C":
+            grid = recording.grids.get(subject)
+            if grid and map_suffix(grid) == ".nii.gz" and grid.order == "C":
                 map_images(np.ones(grid.mask.sum()), grid, "mask")[0].to_filename(folder / "mask.nii.gz")
 
 # %% ../../nbs/datasets/03_write.ipynb #f6c082b8

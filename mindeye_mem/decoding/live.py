@@ -54,7 +54,7 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/15_live.ipynb #eb78e81c
+# %% ../../nbs/decoding/15_live.ipynb #a2f3693e
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
@@ -152,7 +152,8 @@ class Live:
 
     def _voxels(self, betas: Any) -> Array:
         "One trial as (1, voxels), from a vector, a volume or a brain image."
-        source, grid = user_path(betas) if isinstance(betas, str | os.PathLike) else betas, self._grid
+        source = user_path(betas) if isinstance(betas, str | os.PathLike) else betas
+        grid = self._grid
         image = open_image(source) if is_image(source) else None
         with reading("this trial", "Expected one trial's betas, as an array or a brain image."):
             on_surface = image is not None and not hasattr(image, "affine")
@@ -173,7 +174,9 @@ class Live:
     @torch.no_grad()
     def __call__(self, betas: Any, session: object = None, run: object = None) -> Prediction:
         "Decode one trial's vector, volume or image. History ends with `session`, or with `run` if its scope is that."
-        fitted, subject, trial = self._fitted, self._subject, np.array([self._count])
+        fitted = self._fitted
+        subject = self._subject
+        trial = np.array([self._count])
         betas = self._voxels(betas)
         fitted.scaler.check(subject, betas.shape[1])
         scaled = torch.from_numpy(fitted.scaler(betas, subject)).to(fitted.device)

@@ -19,7 +19,7 @@ from ..models.prior import LEVELS, alpha_bars
 from ..train.task import Batch, Step, Validation
 from ..types import Array
 
-# %% ../../nbs/decoding/05_prior_task.ipynb #e996564f
+# %% ../../nbs/decoding/05_prior_task.ipynb #bd1a9b05
 class PriorTask(DecodeTask):
     "Train a `MindEye2` on labelled windows."
 
@@ -31,9 +31,13 @@ class PriorTask(DecodeTask):
 
     def more(self, images: Array, step: Step) -> Batch:
         "See `DecodeTask.more`."
-        count, device, mine = len(images), self.team.device, self.team.share(len(images))
-        t, seeds = step.rng.integers(LEVELS, size=count)[mine], step.rng.integers(2**62, size=count)[mine]
-        clean, source = self.targets.tokens[images[mine]].float(), torch.Generator(device)
+        count = len(images)
+        device = self.team.device
+        mine = self.team.share(len(images))
+        t = step.rng.integers(LEVELS, size=count)[mine]
+        seeds = step.rng.integers(2**62, size=count)[mine]
+        clean = self.targets.tokens[images[mine]].float()
+        source = torch.Generator(device)
         noise = torch.empty_like(clean)
         for row, seed in zip(noise, seeds.tolist()):
             row.normal_(generator=source.manual_seed(seed))
@@ -44,7 +48,8 @@ class PriorTask(DecodeTask):
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         net = self.model
-        brain = net.brain_tokens(state := net.state(*batch["window"]))
+        state = net.state(*batch["window"])
+        brain = net.brain_tokens(state)
         loss, scalars = self.losses(batch, net.projector(brain), net.latent(state))
         if not net.prior:
             return loss, scalars

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Targets', 'DecodeTask']
 
-# %% ../../nbs/decoding/04_task.ipynb #98c6a8fa
+# %% ../../nbs/decoding/04_task.ipynb #7457b784
+import math
 import weakref
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ from ..train.team import Team
 from ..train.updater import choose_precision
 from ..types import Array
 
-# %% ../../nbs/decoding/04_task.ipynb #85880f14
+# %% ../../nbs/decoding/04_task.ipynb #94cc3c1b
 @dataclass(frozen=True)
 class Targets:
     "The cached targets, and the frozen networks that made them. `pictures` is given only to augment."
@@ -54,37 +55,53 @@ class Targets:
     def draw_tokens(self, images: Array, rng: np.random.Generator, team: Team) -> Tensor:
         "Unit-length tokens for a whole batch."
         tokens = self.tokens[images]
-        if self.pictures and (rows := np.flatnonzero((changes := choose_changes(len(images), rng)).any(1))).size:
+        if self.pictures is None:
+            return unit(tokens)
+        changes = choose_changes(len(images), rng)  # (batch, kinds of change)
+        rows = np.flatnonzero(changes.any(1))
+        if len(rows):
             changed = augment(self.pictures[images[rows]], changes[rows], rng)
             encoded = self.encoder(changed[send(team.share(len(rows)), team.device)])
             tokens[send(rows, team.device)] = team.gather(encoded.to(tokens.dtype), len(rows))
         return unit(tokens)
 
-# %% ../../nbs/decoding/04_task.ipynb #6897300a
-def _blend(own: Tensor, other: Tensor, share: Tensor) -> Tensor:
-    return other.lerp(own, share.to(own.dtype).view(-1, *[1] * (own.ndim - 1)))
+# %% ../../nbs/decoding/04_task.ipynb #8f73016c
+def _blend(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
+    "Each row's `share` of the first, and the rest of the second."
+    return second.lerp(first, share.to(first.dtype).view(-1, *[1] * (first.ndim - 1)))
 
 
-def _mixed(windows: Windows, picks: Array, keep: Array, mine: Array, other: Array, share: Array) -> Window:
-    "The windows at the batch's positions `mine`, with their `share` of themselves and the rest of those at `other`."
-    window, some = windows.gather(picks[mine], keep[mine]), np.flatnonzero(share < 1)
-    theirs = windows.gather(picks[other[some]], keep[other[some]])
-    rows, kept = send(some, windows.device), send(share[some], windows.device)
-    for own, part in zip(window[:2], theirs):
-        own.index_copy_(0, rows, _blend(own.index_select(0, rows), part, kept))
-    window.mask.index_copy_(0, rows, window.mask.index_select(0, rows) & theirs.mask)
+class _Mix(NamedTuple):
+    "Which rows of a batch are blended, on this rank."
+
+    rows: Array  # positions in the batch
+    partners: Array  # likewise
+    shares: Array  # each row's part of its blend; 1 if it stays whole
+
+
+def _mixed(windows: Windows, picks: Array, keep: Array, mix: _Mix) -> Window:
+    window = windows.gather(picks[mix.rows], keep[mix.rows])
+    blended = np.flatnonzero(mix.shares < 1)
+    partners = windows.gather(picks[mix.partners[blended]], keep[mix.partners[blended]])
+    rows = send(blended, windows.device)
+    shares = send(mix.shares[blended], windows.device)
+    for values, partner_values in [(window.current, partners.current), (window.past, partners.past)]:
+        values.index_copy_(0, rows, _blend(values.index_select(0, rows), partner_values, shares))
+    window.mask.index_copy_(0, rows, window.mask.index_select(0, rows) & partners.mask)
     return window
 
 
-def _mixed_shared(windows: Windows, picks: Array, keep: Array, mine: Array, other: Array, share: Array) -> Window:
-    "`_mixed`, with a `SharedPast`."
-    needed, places = np.unique([mine, np.where(share < 1, other, mine)], return_inverse=True)
-    (current, past, mask, subject), kept = windows.gather(picks[needed], keep[needed], True), torch.from_numpy(share)
-    own, theirs = torch.from_numpy(places.reshape(2, -1))
-    past = replace(past, places=past.places[own], partners=past.places[theirs], share=kept)
-    return Window(_blend(current[own], current[theirs], kept), past, mask[own] & mask[theirs], subject[own])
+def _mixed_shared(windows: Windows, picks: Array, keep: Array, mix: _Mix) -> Window:
+    "The same, with a `SharedPast`, which is blended only after its first layer."
+    partner_rows = np.where(mix.shares < 1, mix.partners, mix.rows)
+    needed, places = np.unique([mix.rows, partner_rows], return_inverse=True)
+    current, past, mask, subject = windows.gather(picks[needed], keep[needed], shared=True)
+    shares = torch.from_numpy(mix.shares)
+    rows, partners = torch.from_numpy(places.reshape(2, -1))
+    past = replace(past, places=past.places[rows], partners=past.places[partners], share=shares)
+    return Window(_blend(current[rows], current[partners], shares), past, mask[rows] & mask[partners], subject[rows])
 
-# %% ../../nbs/decoding/04_task.ipynb #c71cb58a
+# %% ../../nbs/decoding/04_task.ipynb #f21a90d9
 class DecodeTask(Task):
     "Train a `MindEye` on labelled windows."
 
@@ -129,35 +146,47 @@ class DecodeTask(Task):
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "See `Task.draw`."
-        config = self.config
-        device = self.team.device
-        mine = self.team.share(len(picks))
         images = self.images[picks]
-        mixed_epochs = int(config.mixup_pct * step.epochs)
-        keep = step.rng.random(self.windows.slots[picks].shape) >= config.history_dropout
+        keep = step.rng.random(self.windows.slots[picks].shape) >= self.config.history_dropout  # (batch, slots)
         tokens = self.targets.draw_tokens(images, step.rng, self.team)
-        quick = torch.autocast("cpu", torch.bfloat16, enabled=self.shared and self.dtype == torch.bfloat16)
-        latent = self.targets.latents[images[mine]].float()
+        mixed_epochs = int(self.config.mixup_pct * step.epochs)
         if step.epoch < mixed_epochs:
-            partner, share = draw_mix(self.windows.subjects[picks], step.rng)
-            other, own = partner[mine], send(share[mine], device)
-            with quick:
-                window = (_mixed_shared if self.shared else _mixed)(self.windows, picks, keep, mine, other, share[mine])
-            latent = _blend(latent, self.targets.latents[images[other]].float(), own)
-            temperature = config.temperature_scale * TEMPERATURE
-            rows = send(mix_weights(images, partner, share), device)
-            weights = torch.stack([rows, rows.T])
-            mostly = np.where(share < 0.5, images[partner], images)
+            temperature = self.config.temperature_scale * TEMPERATURE
+            batch, main_images = self._mixed_batch(picks, keep, step.rng)
         else:
-            with quick:
-                window = self.windows.gather(picks[mine], keep[mine], self.shared)
-            soft_epoch, soft_epochs = step.epoch - mixed_epochs, step.epochs - mixed_epochs
-            temperature = config.temperature_scale * soft_temperature(soft_epoch, soft_epochs)
-            weights, mostly = soft_weights(tokens, temperature).repeat(2, 1, 1), images
-        sent = {"temperature": send(np.array(temperature, np.float32), device), "images": send(images, device)}
-        return (
-            {"window": window, "tokens": tokens, "latent": latent, "weights": weights} | sent | self.more(mostly, step)
-        )
+            annealed = soft_temperature(step.epoch - mixed_epochs, step.epochs - mixed_epochs)
+            temperature = self.config.temperature_scale * annealed
+            batch = self._whole_batch(picks, keep)
+            batch["weights"] = soft_weights(tokens, temperature).repeat(2, 1, 1)
+            main_images = images
+        batch["tokens"] = tokens
+        batch["temperature"] = send(np.array(temperature, np.float32), self.team.device)
+        batch["images"] = send(images, self.team.device)
+        return batch | self.more(main_images, step)
+
+    def _gathering(self) -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.shared and self.dtype == torch.bfloat16)
+
+    def _whole_batch(self, picks: Array, keep: Array) -> Batch:
+        rows = self.team.share(len(picks))
+        with self._gathering():
+            window = self.windows.gather(picks[rows], keep[rows], self.shared)
+        return {"window": window, "latent": self.targets.latents[self.images[picks[rows]]].float()}
+
+    def _mixed_batch(self, picks: Array, keep: Array, rng: np.random.Generator) -> tuple[Batch, Array]:
+        "The blended batch, and the image that each row is mostly made of."
+        images = self.images[picks]
+        partners, shares = draw_mix(self.windows.subjects[picks], rng)
+        rows = self.team.share(len(picks))
+        mix = _Mix(rows, partners[rows], shares[rows])
+        with self._gathering():
+            window = (_mixed_shared if self.shared else _mixed)(self.windows, picks, keep, mix)
+        latents = self.targets.latents
+        sent_shares = send(mix.shares, self.team.device)
+        latent = _blend(latents[images[mix.rows]].float(), latents[images[mix.partners]].float(), sent_shares)
+        weights = send(mix_weights(images, partners, shares), self.team.device)  # (batch, batch)
+        batch = {"window": window, "latent": latent, "weights": torch.stack([weights, weights.T])}
+        return batch, np.where(shares < 0.5, images[partners], images)
 
     def more(self, images: Array, step: Step) -> Batch:
         "What a subclass adds to a batch whose rows show, or are mostly made of, these images."
@@ -189,17 +218,21 @@ class DecodeTask(Task):
         "See `Task.validate`."
         return self.monitor(pictures)
 
-# %% ../../nbs/decoding/04_task.ipynb #c8691807
+# %% ../../nbs/decoding/04_task.ipynb #b3cc01fc
 class _Monitor:
     def __init__(self, task: DecodeTask, valid: Windows) -> None:
         self.task = cast(DecodeTask, weakref.proxy(task))  # a cycle would keep a finished model on the GPU
-        self.valid, self.team, self.targets = valid, task.team, task.targets
+        self.valid = valid
+        self.team = task.team
+        self.targets = task.targets
 
     @cached_property
     def samples(self) -> dict[str, tuple[Windows, Array, Tensor]]:
-        config, samples = self.task.config, {}
+        config = self.task.config
+        samples = {}
         for name, windows in {"train": self.task.windows, "valid": self.valid}.items():
-            if count := min(len(windows), max(config.n_samples_save, 128 if config.vae == "none" else 16)):
+            count = min(len(windows), max(config.n_samples_save, 128 if config.vae == "none" else 16))
+            if count:
                 picks = np.linspace(0, len(windows) - 1, count).astype(int)
                 true = windows.trials.stimuli.load(windows.trials.images[picks], self.targets.codec.size)
                 samples[name] = (windows, picks, true.to(self.team.device))
@@ -210,8 +243,10 @@ class _Monitor:
         return tokens, latent
 
     def scores(self) -> Validation:
-        task, team, images = self.task, self.team, self.valid.trials.images
-        distinct, own = np.unique(images, return_inverse=True)
+        task = self.task
+        team = self.team
+        images = self.valid.trials.images
+        distinct, true_column = np.unique(images, return_inverse=True)
         cosines = []
         errors = []
         for picks in blocks(np.arange(len(images)), 1, max(task.config.batch_size // task.config.grad_accum, 32)):
@@ -221,22 +256,26 @@ class _Monitor:
             errors.append(team.gather(task.errors(latent, self.targets.latents[images[mine]]), len(picks)))
         scores = torch.cat(cosines).cpu()
         blurry = torch.cat(errors).mean().cpu()
-        temperature, losses = TEMPERATURE * task.config.temperature_scale, []
-        for part in np.array_split(np.arange(len(own)), -(-len(own) // POOL)):
+        temperature = TEMPERATURE * task.config.temperature_scale
+        losses = []
+        for part in np.array_split(np.arange(len(images)), math.ceil(len(images) / POOL)):
             alike = similarities(self.targets.tokens[images[part]], self.targets.tokens, images[part]).cpu()
             weights = (alike / temperature).softmax(1)
-            losses.append(contrastive(scores[part][:, own[part]] / temperature, weights, weights))
+            losses.append(contrastive(scores[part][:, true_column[part]] / temperature, weights, weights))
         clip = torch.stack(losses).mean()
         scalars = {"loss": task.total(clip, blurry).item(), "contrastive": clip.item(), "blurry": blurry.item()}
         scalars |= {
-            name: float(hits.mean()) for name, hits in retrieval(scores.numpy(), own).items() if name.endswith("top1")
+            name: float(hits.mean())
+            for name, hits in retrieval(scores.numpy(), true_column).items()
+            if name.endswith("top1")
         }
-        score = rank_score(scores.numpy(), own)
+        score = rank_score(scores.numpy(), true_column)
         return Validation({f"valid/{name}": value for name, value in (scalars | {"rank_score": score}).items()}, score)
 
     @torch.no_grad()
     def __call__(self, pictures: int) -> Validation:
-        result, rows = self.scores() if len(self.valid) else Validation(), {}
+        result = self.scores() if len(self.valid) else Validation()
+        rows = {}
         for name, (windows, picks, true) in self.samples.items():
             decoded = self.targets.codec.decode(self.outputs(windows, picks)[1])
             result.scalars[f"{name}/pixcorr"] = float(pixcorr(true, decoded, true.shape[-1:]).mean())

@@ -23,9 +23,10 @@ from .retrieval import outranking
 from ..targets.encoders import Encoder, frozen, load_encoder, normalise
 from ..types import Array
 
-# %% ../../nbs/eval/03_images.ipynb #0969da01
+# %% ../../nbs/eval/03_images.ipynb #d3f772cf
 PIXEL_METRICS = ("pixcorr", "ssim", "psnr")
-TWO_WAY, DISTANCES = ("alexnet2", "alexnet5", "inception", "clip"), ("effnet", "swav")
+TWO_WAY = ("alexnet2", "alexnet5", "inception", "clip")
+DISTANCES = ("effnet", "swav")
 METRICS = (*PIXEL_METRICS, *TWO_WAY, *DISTANCES)
 QUICK_METRICS = ("pixcorr", "psnr")
 

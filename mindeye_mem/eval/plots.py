@@ -34,12 +34,13 @@ def _axis(ax: Axes | None, size: tuple[float, float] = (5, 3)) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
-# %% ../../nbs/eval/05_plots.ipynb #c4ad299a
+# %% ../../nbs/eval/05_plots.ipynb #49335f47
 def plot_curves(log: pd.DataFrame, metric: str = "loss", ax: Axes | None = None) -> Axes:
     "One logged metric by epoch, for training and validation data."
     ax = _axis(ax)
     for split, label in {"train": "training", "valid": "validation"}.items():
-        if (column := f"{split}/{metric}") in log:
+        column = f"{split}/{metric}"
+        if column in log:
             known = log.dropna(subset=column)
             ax.plot(known["epoch"], known[column], label=label, marker="." if len(known) < 30 else "")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -95,7 +96,7 @@ def plot_autocorrelation(correlations: Array, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="lag, in trials", ylabel="autocorrelation of betas")
     return ax
 
-# %% ../../nbs/eval/05_plots.ipynb #eff20650
+# %% ../../nbs/eval/05_plots.ipynb #b83b77c1
 def plot_arms(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Each arm's top-1 in a memory study, with its interval and the chance level."
     ax = _axis(ax, (6, 0.3 * len(table) + 1))
@@ -112,7 +113,8 @@ def plot_arms(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def plot_confusion(counts: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "A confusion matrix, with a row for each true label, as shares of its trials."
-    ax, places = _axis(ax, (4.6, 4)), np.arange(len(counts))
+    ax = _axis(ax, (4.6, 4))
+    places = np.arange(len(counts))
     shares = ax.imshow(counts.div(counts.sum(axis=1), axis=0), cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(shares, ax=ax, format=PercentFormatter(1), shrink=0.8)
     named = places[:: math.ceil(len(counts) / 16)]  # as many labels as fit
@@ -130,7 +132,8 @@ def plot_earlier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.plot(table["lag"], table["value"], "o-", label="the response")
     ax.plot(table["lag"], table["order"], "x:", color="black", label="stimulus order alone")
     ax.axhline(0.5, color="grey", linewidth=0.8)
-    if "overlap" in table and (lags := table["lag"][table["overlap"].abs() > 0.02]).size:
+    lags = table["lag"][table["overlap"].abs() > 0.02] if "overlap" in table else table["lag"][:0]
+    if len(lags):
         ax.axvspan(0.5, lags.max() + 0.5, color="0.92", zorder=0, label="haemodynamic overlap")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -138,12 +141,13 @@ def plot_earlier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=3, fontsize=8)
     return ax
 
-# %% ../../nbs/eval/05_plots.ipynb #997fd922
+# %% ../../nbs/eval/05_plots.ipynb #56c7e00d
 def render(draw: Callable[[Axes], Any], simulated: bool, size: tuple[float, float] = (4.6, 2.9)) -> Image.Image:
     "A plot as an image."
     figure = Figure(size, dpi=130, layout="constrained")
     buffer = io.BytesIO()
-    draw(axis := figure.subplots())
+    axis = figure.subplots()
+    draw(axis)
     if simulated:
         axis.set_title("simulated data", loc="right", fontsize=9, color="dimgrey")
     figure.savefig(buffer, format="png", bbox_inches="tight")

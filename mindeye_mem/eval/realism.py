@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['PictureFeatures', 'FeatureNet', 'frechet', 'realism']
 
-# %% ../../nbs/eval/04_realism.ipynb #9a6565d4
+# %% ../../nbs/eval/04_realism.ipynb #c29d8ce5
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..errors import progress, reading
+from ..errors import InputError, progress
 from .images import resize
-from ..targets.encoders import LOADING_ADVICE, normalise, timm_network
+from ..targets.encoders import normalise, timm_network
 
 # %% ../../nbs/eval/04_realism.ipynb #efd56965
 class PictureFeatures(NamedTuple):
@@ -24,30 +24,25 @@ class PictureFeatures(NamedTuple):
     spatial: Tensor
     logits: Tensor
 
-# %% ../../nbs/eval/04_realism.ipynb #db6176a7
+# %% ../../nbs/eval/04_realism.ipynb #fdb4de35
 class FeatureNet:
     "A frozen timm network on pictures in [0, 1], at `size` or else its own input size."
 
     def __init__(self, name: str, size: int, device: torch.device) -> None:
-        with reading(f"the feature network {name!r}", LOADING_ADVICE):
-            self.net = timm_network(name).to(device)
-            self.stages = {
-                stage["reduction"]: self.net.get_submodule(stage["module"]) for stage in self.net.feature_info
-            }
-        self.size, self.device = size or self.net.pretrained_cfg["input_size"][-1], device
+        self.net = timm_network(name).to(device)
+        if not hasattr(self.net, "forward_intermediates"):
+            raise InputError(f"timm cannot give the stages of {name}. Choose another --feature_net, such as a ResNet.")
+        self.reductions = [stage["reduction"] for stage in self.net.feature_info]
+        self.size = size or self.net.pretrained_cfg["input_size"][-1]
+        self.device = device
         self.label = f"{Path(name).name} at {self.size} px"
 
     def maps(self, pictures: Tensor, size: int) -> tuple[Tensor, dict[int, Tensor]]:
         "The last map, and each stage's by its reduction. Gradients pass through to the pictures."
-        maps, setup = dict[int, Tensor](), self.net.pretrained_cfg
-        hooks = [
-            stage.register_forward_hook(lambda _, __, output, key=key: maps.update({key: output}))
-            for key, stage in self.stages.items()
-        ]
-        last = self.net.forward_features(normalise(resize(pictures.to(self.device), size), setup["mean"], setup["std"]))
-        for hook in hooks:
-            hook.remove()
-        return last, maps
+        setup = self.net.pretrained_cfg
+        normalised = normalise(resize(pictures.to(self.device), size), setup["mean"], setup["std"])
+        last, stages = self.net.forward_intermediates(normalised)
+        return last, dict(zip(self.reductions, stages))
 
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> PictureFeatures:

@@ -89,10 +89,11 @@ def figure_sections(figures: pd.DataFrame) -> list[Section]:
         sections.append(Section(heading, text, readable(group)))
     return sections
 
-# %% ../../nbs/eval/07_report.ipynb #f51f348b
+# %% ../../nbs/eval/07_report.ipynb #305eb510
 def embedded(picture: Image) -> str:
     "A picture as a data URL."
-    picture.save(buffer := io.BytesIO(), format="png")
+    buffer = io.BytesIO()
+    picture.save(buffer, format="png")
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -124,6 +125,7 @@ def write_report(path: Path, title: str, verdict: str, notes: Sequence[str], sec
     source = files("mindeye_mem").joinpath("assets/report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
     write_text(path, template.render(title=title, verdict=verdict, notes=notes, sections=sections, embedded=embedded))
-    if kind := _figure_format.get():
+    kind = _figure_format.get()
+    if kind:
         _save_figures(path.parent / "figures", sections, kind)
     return path

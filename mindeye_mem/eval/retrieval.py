@@ -41,11 +41,13 @@ def top_k(outranked_by: Array, images: int, pool: int, k: int = 1) -> Array:
         return (outranked_by < k).astype(float)
     return np.asarray(hypergeom.cdf(k - 1, images - 1, np.arange(images), pool - 1)[outranked_by])
 
-# %% ../../nbs/eval/01_retrieval.ipynb #7e547550
+# %% ../../nbs/eval/01_retrieval.ipynb #17ffc2a0
 def retrieval(scores: Array, own: Array, pool: int = POOL) -> dict[str, Array]:
     "Top-1 and top-5 in both directions, for each trial. `own` is each row's column, and each column has a row."
-    images, rng = scores.shape[1], np.random.default_rng(0)
-    forward, backward = [outranking(scores, own)], []
+    images = scores.shape[1]
+    rng = np.random.default_rng(0)
+    forward = [outranking(scores, own)]
+    backward = []
     for _ in range(30 if len(own) > images else 1):
         order = rng.permutation(len(own))
         candidates = scores[order[np.unique(own[order], return_index=True)[1]]].T[own]

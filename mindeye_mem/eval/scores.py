@@ -45,7 +45,7 @@ def score_row(
     about = {"chance": chance, "pool": pool, "n": len(sampling.images), "note": note}
     return {"scored": scored, "metric": metric, **found._asdict(), **about}
 
-# %% ../../nbs/eval/06_scores.ipynb #10634335
+# %% ../../nbs/eval/06_scores.ipynb #9f452518
 def column_subsets(table: pd.DataFrame, columns: Sequence[str] | str) -> dict[str, Array]:
     "A named mask of the rows for each value in each of these columns. Rows without a value are in none."
     subsets = {}
@@ -53,7 +53,8 @@ def column_subsets(table: pd.DataFrame, columns: Sequence[str] | str) -> dict[st
         if column not in table:
             raise InputError(f"The events have no column {column!r} to split by. They have {listed(table, 20)}.")
         order: Any = float if pd.api.types.is_numeric_dtype(table[column]) else natural
-        if len(values := sorted(table[column].dropna().unique(), key=order)) > 100:
+        values = sorted(table[column].dropna().unique(), key=order)
+        if len(values) > 100:
             raise InputError(f"The column {column!r} has {len(values)} values, and scores split by up to 100.")
         for value in values:
             name = f"{value:g}" if isinstance(value, float) else value
@@ -86,7 +87,8 @@ class Results:
 
     def add_to(self, folder: Path, of: str, **about: Any) -> "Results":
         "Save these with any results of the same fingerprint `of` in `folder`, and return all. Others are set aside."
-        files, merged = [check_output(folder / name) for name in ("metrics.json", "trials.csv")], self
+        files = [check_output(folder / name) for name in ("metrics.json", "trials.csv")]
+        merged = self
         if all(map(Path.exists, files)):
             saved = read_json(files[0])
             with reading(folder, "Choose another --out."):
@@ -100,7 +102,8 @@ class Results:
 
     def _over(self, earlier: "Results") -> "Results":
         figures = pd.concat([self.scores, earlier.scores], ignore_index=True).astype({"value": float, "pool": float})
-        keys, skipped = ["subject", "scored", "metric"], figures["value"].isna()
+        keys = ["subject", "scored", "metric"]
+        skipped = figures["value"].isna()
         outdone = skipped & ~skipped.groupby([figures[key] for key in keys]).transform("all")
         others = earlier.trials.drop(columns=self.trials.columns, errors="ignore")
         return Results(figures[~outdone].drop_duplicates([*keys, "pool"]), self.trials.join(others))
@@ -114,15 +117,16 @@ def _set_aside(folder: Path) -> None:
             (folder / name).rename(aside / name)
     note(f"{folder} held results of other trials or settings. They are now in {aside}.")
 
-# %% ../../nbs/eval/06_scores.ipynb #54bb31c2
+# %% ../../nbs/eval/06_scores.ipynb #e03007a2
 def chosen_metrics(names: Sequence[str] | str) -> Sequence[str]:
     "Checked names of image metrics; `all` stands for all of them."
     names = list(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else [str(names)]
-    if unknown := set(names) - {"all", *METRICS}:
+    unknown = set(names) - {"all", *METRICS}
+    if unknown:
         raise InputError(f"Unknown metric {listed(sorted(unknown))}. Choose from all, {listed(METRICS, 10)}.")
     return METRICS if "all" in names else names
 
-# %% ../../nbs/eval/06_scores.ipynb #7670762e
+# %% ../../nbs/eval/06_scores.ipynb #0c3fd5d6
 def picture_figures(
     true: Tensor,
     sets: Mapping[str, tuple[Tensor, Sampling]],
@@ -131,7 +135,8 @@ def picture_figures(
     mean: Tensor | None = None,
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, Array]]]:
     "Figures and per-picture scores for `sets` of reconstructions, whose `images` count into the distinct `true`."
-    rows, scores = [], {name: dict[str, Array]() for name in sets}
+    rows = []
+    scores = {name: dict[str, Array]() for name in sets}
     remark = f"chance is the score of the mean {'true' if mean is None else 'training'} picture"
     mean = true.mean(0) if mean is None else mean
     for metric in metrics:
@@ -155,10 +160,11 @@ def picture_figures(
                 rows.append(score_row(name, metric, values, sampling, note="lower is better"))
     return rows, scores
 
-# %% ../../nbs/eval/06_scores.ipynb #f99d13b8
+# %% ../../nbs/eval/06_scores.ipynb #d497a482
 def _collection(source: Any) -> Stimuli:
     if isinstance(source, str | os.PathLike):
-        if (path := user_path(source)).is_dir():
+        path = user_path(source)
+        if path.is_dir():
             return picture_folder(path)
         with reading(path, "Expected one tensor of pictures."):
             pickled = path.suffix in (".pt", ".pth")
@@ -174,7 +180,8 @@ def _paired(true: Stimuli, made: Stimuli) -> Array:
         places = {path.stem: place for place, path in enumerate(true.paths)}
         if len(places) < len(true):
             raise InputError("Some true pictures have the same name but for their folder or suffix. Rename them.")
-        if unmatched := [path.name for path in made.paths if path.stem not in places]:
+        unmatched = [path.name for path in made.paths if path.stem not in places]
+        if unmatched:
             raise InputError(f"No true picture has the name of {listed(unmatched)}. Folders are paired by file name.")
         return np.array([places[path.stem] for path in made.paths])
     if len(true) != len(made) or not len(made):
@@ -184,14 +191,15 @@ def _paired(true: Stimuli, made: Stimuli) -> Array:
         )
     return np.arange(len(made))
 
-# %% ../../nbs/eval/06_scores.ipynb #bc375cfa
+# %% ../../nbs/eval/06_scores.ipynb #c09d2d72
 def score_pictures(true: Any, reconstructions: Any, metrics: Sequence[str] | str = "all") -> Results:
     "The image metrics of `reconstructions` against `true` pictures."
     metrics = chosen_metrics(metrics)
     true = _collection(true)
     made = _collection(reconstructions)
     distinct, own = np.unique(merge_copies(true, _paired(true, made)), return_inverse=True)
-    every, device = np.arange(len(made)), default_device()
+    every = np.arange(len(made))
+    device = default_device()
     sets = {"reconstructions": (made.load(every, made.side(every, 256)), Sampling(own))}
     rows, scores = picture_figures(true.load(distinct, true.side(distinct, 256)), sets, metrics, device)
     return Results(

@@ -24,7 +24,7 @@ from ..files import atomic
 from ..runs import Run
 from ..types import Array
 
-# %% ../../nbs/eval/08_sections.ipynb #e2065267
+# %% ../../nbs/eval/08_sections.ipynb #2196bec6
 def labels(trials: Trials) -> dict[str, Any]:
     "What every figure on one subject's trials carries."
     return {
@@ -45,7 +45,8 @@ SIMULATED = "These data are simulated. They say nothing about real brains."
 def caveats(train: Trials, test: Trials, shared: int | None = None) -> list[str]:
     "What a reader must know about the data. `shared` counts the pictures on both sides, if `train` cannot."
     notes = [SIMULATED] * test.recording.simulated
-    if shared := shared_images(train, test) if shared is None else shared:
+    shared = shared_images(train, test) if shared is None else shared
+    if shared:
         notes.append(
             f"{shared} of the scored images also occur in training: scores are for new trials of known images."
         )
@@ -54,7 +55,9 @@ def caveats(train: Trials, test: Trials, shared: int | None = None) -> list[str]
             "The scored trials show a single picture, so retrieval cannot be scored. With few pictures, split by run: "
             "give the events a split column that holds out whole runs."
         )
-    return notes + [caveat] if (caveat := test.recording.found.get("caveat")) else notes
+    if "caveat" in test.recording.found:
+        notes.append(test.recording.found["caveat"])
+    return notes
 
 # %% ../../nbs/eval/08_sections.ipynb #05400c3c
 def examples(trials: Trials, count: int) -> Trials:

@@ -108,10 +108,11 @@ def estimate_difference(differences: Array, sampling: Sampling, level: float = 0
     half_width = float(np.hypot(high - mean, unseen))
     return Estimate(mean, mean - half_width, mean + half_width)
 
-# %% ../../nbs/eval/02_statistics.ipynb #91e81e0a
+# %% ../../nbs/eval/02_statistics.ipynb #6a8e5a95
 def autocorrelation(trials: Trials, scaler: Scaler, num_past: int = 15, scope: str = "session") -> Array:
     "The correlation at lags 0 to `num_past`."
-    trials, sums = thinned(trials, 3000), np.zeros((2, num_past + 1))
+    trials = thinned(trials, 3000)
+    sums = np.zeros((2, num_past + 1))
     for subject in trials.subjects:
         own = trials[trials.table["subject"] == subject]
         windows = np.column_stack([own.rows, past_rows(own, num_past, scope)])

@@ -109,17 +109,19 @@ class Corrector(Generator):
     _kind = CorrectorConfig
     _fit = staticmethod(fit_corrector)
 
-# %% ../../nbs/generation/05_api.ipynb #2b97f077
+# %% ../../nbs/generation/05_api.ipynb #8e747b8c
 class Renderer(_Pictures):
     "MindEye2's pretrained picture model, for a `Decoder` of that design. `trust` lets it unpickle its checkpoint."
 
     def __init__(self, decoder: Decoder, trust: bool = False, **settings: Any) -> None:
         if not isinstance(decoder, Decoder):
             raise InputError(f"Expected a fitted Decoder, not {type(decoder).__name__}. `load` opens a run.")
-        self.decoder, self._source = decoder, RendererRun(decoder._fitted, RendererConfig.of(settings), trust)
+        self.decoder = decoder
+        self._source = RendererRun(decoder._fitted, RendererConfig.of(settings), trust)
 
     def _with(self, sampling: dict[str, Any]) -> tuple[RendererRun, SamplingConfig]:
         config = SamplingConfig.of(sampling)
-        if foreign := config.departures().keys() & {"raw", "guidance_interval"}:
+        foreign = config.departures().keys() & {"raw", "guidance_interval"}
+        if foreign:
             raise InputError(f"--{min(foreign)} applies to a trained generator, not to MindEye2's renderer.")
         return self._source, config

@@ -41,7 +41,7 @@ from ..runs import open_run
 from ..settings.methods import SamplingConfig
 from ..types import Array, subject_text
 
-# %% ../../nbs/generation/04_evaluate.ipynb #8edffe3d
+# %% ../../nbs/generation/04_evaluate.ipynb #a856acb7
 def _groups(trials: Trials, average_repeats: bool) -> Array:
     "For each trial, the number of the reconstruction that it goes into."
     if not average_repeats:
@@ -55,8 +55,11 @@ class Reconstructions:
     "Pictures of some trials, by kind."
 
     def __init__(self, chain: PictureSource, trials: Trials, config: SamplingConfig) -> None:
-        self.chain, self.config, self.seed = chain, config, config.seed
-        windows, groups = chain.fitted.windows(trials), _groups(trials, config.average_repeats)
+        self.chain = chain
+        self.config = config
+        self.seed = config.seed
+        windows = chain.fitted.windows(trials)
+        groups = _groups(trials, config.average_repeats)
         self.trials = trials[np.isin(np.arange(len(trials)), np.unique(groups, return_index=True)[1])]
         if config.best_of > 1:
             self.selector = load_decoder(open_run(config.encoding, "decoder")) if config.encoding else chain.fitted
@@ -64,7 +67,8 @@ class Reconstructions:
         elif config.encoding:
             raise InputError("--encoding chooses among several samples. Ask for those with --best_of.")
         decoded, latents = chain.conditions(windows)
-        self.decoded, self.latents = averaged(decoded.cpu(), groups).to(decoded.device), averaged(latents, groups)
+        self.decoded = averaged(decoded.cpu(), groups).to(decoded.device)
+        self.latents = averaged(latents, groups)
 
     @property
     def flow(self) -> Any:
@@ -80,14 +84,18 @@ class Reconstructions:
 
     def _best(self, shift: int = 0) -> tuple[Tensor, Array]:
         "The best sample of each trial, or of the trial `shift` before it, and which draw that is."
-        best, draws = self._draw(0, shift=shift), np.zeros(len(self.trials), int)
+        best = self._draw(0, shift=shift)
+        draws = np.zeros(len(self.trials), int)
         if self.config.best_of > 1:
             brains = self.responses.roll(shift, 0), np.roll(self.trials.table["subject"].to_numpy(), shift)
             highest = brain_fit(self.selector, *brains, best)
             for draw in progress(range(1, self.config.best_of), "Choosing"):
                 pictures = self._draw(draw, shift=shift)
-                better = np.flatnonzero((fits := brain_fit(self.selector, *brains, pictures)) > highest).tolist()
-                best[better], draws[better], highest = pictures[better], draw, np.maximum(fits, highest)
+                fits = brain_fit(self.selector, *brains, pictures)
+                better = np.flatnonzero(fits > highest).tolist()
+                best[better] = pictures[better]
+                draws[better] = draw
+                highest = np.maximum(fits, highest)
         return best, draws
 
     @cached_property
@@ -103,7 +111,8 @@ class Reconstructions:
         return list(dict.fromkeys([*self.chain.kinds, *possible]))
 
     def __getitem__(self, kind: str) -> Tensor:
-        if kind not in (known := self._kinds("blend", "mean", "shuffled")):
+        known = self._kinds("blend", "mean", "shuffled")
+        if kind not in known:
             raise InputError(f"This run cannot make {kind!r}. Choose from {listed(known)}.")
         match kind:
             case "blur":
@@ -123,13 +132,14 @@ class Reconstructions:
         "The kinds of picture that are written, and `more`."
         return {kind: self[kind] for kind in self._kinds(*more)}
 
-# %% ../../nbs/generation/04_evaluate.ipynb #a7431a75
+# %% ../../nbs/generation/04_evaluate.ipynb #985278d0
 def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image:
     shown = examples(trials.labelled or trials, 8)
     if config.average_repeats:
         pairs = [pd.MultiIndex.from_frame(view.table[["subject", "image"]]) for view in (trials, shown)]
         shown = trials[pairs[0].isin(pairs[1])]
-    made, best = Reconstructions(chain, shown, config), f"\nbest of {config.best_of}" * (config.best_of > 1)
+    made = Reconstructions(chain, shown, config)
+    best = f"\nbest of {config.best_of}" * (config.best_of > 1)
     shown = framed(made.trials, chain.fitted.frozen.crop)
     rows = {"seen": true_pictures(shown, shown.images)} if trials.recording.stimuli and len(shown.labelled) else {}
     names = {"sample": f"sample{best}", "mean": "mean of 4", "shuffled": f"shuffled\nbrain{best}"}
@@ -137,10 +147,11 @@ def _grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image
         rows[names.get(kind, kind)] = row
     return render_pictures(rows, trials.recording.simulated)
 
-# %% ../../nbs/generation/04_evaluate.ipynb #273a38ba
+# %% ../../nbs/generation/04_evaluate.ipynb #dc4117e0
 def _write_rows(made: Reconstructions, folder: Path) -> None:
     for kind, pictures in made.rows().items():
-        (own := folder / kind.replace(" ", "-")).mkdir(exist_ok=True)
+        own = folder / kind.replace(" ", "-")
+        own.mkdir(exist_ok=True)
         for subject, trial, picture in zip(made.trials.table["subject"], made.trials.table["trial"], pictures):
             write_picture(own / f"subj{subject_text(subject)}-trial{trial:06}.png", picture.numpy())
 
@@ -154,11 +165,13 @@ def write_pictures(chain: PictureSource, trials: Trials, out: PathLike, config: 
             _write_rows(Reconstructions(chain, trials[np.isin(groups, part)], config), folder)
         _grid(chain, trials, config).save(folder / "grid.png")
 
-# %% ../../nbs/generation/04_evaluate.ipynb #61e23f6b
+# %% ../../nbs/generation/04_evaluate.ipynb #9035fe29
 def _feature_figures(
     net: FeatureNet, true: Tensor, pictures: dict[str, Tensor], sampling: Sampling
 ) -> list[dict[str, Any]]:
-    real, own, rows = net(true), np.arange(len(true)), []
+    real = net(true)
+    own = np.arange(len(true))
+    rows = []
     note = f"on the features of {net.label}"
     for kind, row in pictures.items():
         made = net(row)
@@ -168,7 +181,7 @@ def _feature_figures(
             rows.append({"scored": kind, "metric": name, "value": value, "n": len(own), "note": note})
     return rows
 
-# %% ../../nbs/generation/04_evaluate.ipynb #c7347e1d
+# %% ../../nbs/generation/04_evaluate.ipynb #f52add6d
 def evaluate_generator(
     chain: PictureSource, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> Results:
@@ -184,7 +197,8 @@ def evaluate_generator(
         net = None
     for own in scorable_by_subject(fitted, trials):
         made = Reconstructions(chain, own if config.average_repeats else own[~own.table["image"].duplicated()], config)
-        own, pictures = made.trials, made.rows("blend", "shuffled")
+        own = made.trials
+        pictures = made.rows("blend", "shuffled")
         true = true_pictures(own, own.images)
         sampling = Sampling(np.arange(len(own)), run_numbers(own))
         sets = {kind: (row, sampling) for kind, row in pictures.items()}
@@ -196,7 +210,7 @@ def evaluate_generator(
         tables.append(own.table[["trial"]].assign(**labels(own), image=names, **columns))
     return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/generation/04_evaluate.ipynb #e50eba2f
+# %% ../../nbs/generation/04_evaluate.ipynb #24439456
 def report_generator(
     chain: PictureSource, trials: Trials, folder: Path, metrics: Sequence[str] | str, config: SamplingConfig
 ) -> None:
@@ -208,7 +222,8 @@ def report_generator(
     means = results.scores.groupby(["metric", "scored"])["value"].mean()
     verdict = "A sharp picture can be invention."
     if "fid" in means:
-        fid, found = means["fid"], means["two_way"]
+        fid = means["fid"]
+        found = means["two_way"]
         verdict = f"Samples have an FID of {fid['sample']:.3g}, against the blur's {fid['blur']:.3g}. "
         verdict += f"Two-way identification is {found['sample']:.1%}, and {found['shuffled']:.1%} with shuffled brains."
     notes = run_caveats(chain.fitted, trials)

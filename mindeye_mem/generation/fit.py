@@ -42,7 +42,7 @@ from ..train.team import join_team
 from ..train.warm import adapt
 from ..types import Array
 
-# %% ../../nbs/generation/03_fit.ipynb #0e26b0b9
+# %% ../../nbs/generation/03_fit.ipynb #515e524d
 class _Pictures(NamedTuple):
     stimuli: Stimuli
     images: Array
@@ -81,7 +81,8 @@ def _pictures(config: SharpenConfig, fitted: FittedDecoder, trials: Trials | Non
             f"The decoder has {len(valid)} validation trials, and a generator needs 20 or more to learn how far to "
             "trust it. Train the decoder with a larger --valid_fraction."
         )
-    stimuli, images = trials.stimuli, np.unique(train_view.images)
+    stimuli = trials.stimuli
+    images = np.unique(train_view.images)
     if config.pictures:
         extra = picture_folder(config.pictures)
         held = np.union1d(valid.images, test.images)
@@ -97,7 +98,7 @@ def _pictures(config: SharpenConfig, fitted: FittedDecoder, trials: Trials | Non
         stimuli, images = JoinedStimuli([stimuli, extra]), np.append(images, len(stimuli) + fresh)
     return _Pictures(stimuli.framed(fitted.frozen.crop), images, valid, _valid_outputs(fitted, parts))
 
-# %% ../../nbs/generation/03_fit.ipynb #53a621dc
+# %% ../../nbs/generation/03_fit.ipynb #a6fc0d9e
 def _calibrate(net: GeneratorNet, tokens: Table, latents: Table, found: _Pictures) -> torch.Tensor:
     channel = net.channel
     some = thinned(found.images, 2048)
@@ -124,7 +125,9 @@ def _generator_data(
     aligner: Encoder | None,
     fresh: bool,
 ) -> GeneratorData:
-    (stimuli, images, valid, _), device, features = found, fitted.device, None
+    stimuli, images, valid, _ = found
+    device = fitted.device
+    features = None
     if config.fid_samples or getattr(config, "perceptual_weight", 0):
         features = feature_net(config.feature_net, config.feature_size, device)
     codec = load_codec(fitted.config.vae, fitted.frozen.codec.size, fitted.frozen.raw_latents, deviations=True)
@@ -168,7 +171,7 @@ def _train(task: Task, config: SharpenConfig, kind: str, source: Run, facts: Map
         train(task, config, run)
     return run
 
-# %% ../../nbs/generation/03_fit.ipynb #392e28d2
+# %% ../../nbs/generation/03_fit.ipynb #e5f97d6e
 def _inherited(source: Run, given: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
     keys = keys | {"data_path", "cache_dir", "pictures", "feature_net", "feature_size"}
     theirs = {key: value for key, value in source.settings.items() if key in keys and source.facts["kind"] != "decoder"}
@@ -183,19 +186,22 @@ def _generator_config(source: Run, given: Mapping[str, Any]) -> GeneratorConfig:
             f"Stage 1 builds on a decoder's run, and stage 2 on a stage-1 generator's. {source.path} is not that."
         )
     config = resolve(GeneratorConfig, _inherited(source, given, set(FlowConfig.model_fields)) | {"stage": stage})
-    if stage == 2 and (changed := [key for key in sorted(fixed) if getattr(config, key) != source.settings[key]]):
+    changed = [key for key in sorted(fixed) if stage == 2 and getattr(config, key) != source.settings[key]]
+    if changed:
         raise InputError(f"Stage 2 keeps the network of stage 1, so it cannot change {listed(changed)}.")
     return anchored(config)
 
-# %% ../../nbs/generation/03_fit.ipynb #07dbba42
+# %% ../../nbs/generation/03_fit.ipynb #f5be542c
 def fit_generator(given: Mapping[str, Any], trials: Trials | None = None) -> Run:
     "Train a generator on the run `given['source']`. `trials` are its study, if no file holds that."
     team = join_team()
     source = open_run(given["source"], "decoder", "generator")
-    check_name(config := _generator_config(source, given))
+    config = _generator_config(source, given)
+    check_name(config)
     chain = GeneratorRun(source, **_moved(config)) if config.stage == 2 else None
     fitted = chain.fitted if chain else load_decoder(source, **_moved(config))
-    found, aligner = _pictures(config, fitted, trials), None
+    found = _pictures(config, fitted, trials)
+    aligner = None
     facts = {
         "tokens": math.prod(fitted.shapes.tokens),
         "latent": fitted.shapes.latent,
@@ -213,11 +219,13 @@ def fit_generator(given: Mapping[str, Any], trials: Trials | None = None) -> Run
     task = FlowTask(net, _placed(data, net, config, per_row), config, team)
     return _train(task, config, "generator", source, facts | _facts(found, fitted))
 
-# %% ../../nbs/generation/03_fit.ipynb #b00b9712
+# %% ../../nbs/generation/03_fit.ipynb #c8b0df00
 def fit_corrector(given: Mapping[str, Any], trials: Trials | None = None) -> Run:
     "Train a corrector for the generator's run `given['source']`."
-    team, source = join_team(), open_run(given["source"], "generator")
-    check_name(config := anchored(resolve(CorrectorConfig, _inherited(source, given, set()))))
+    team = join_team()
+    source = open_run(given["source"], "generator")
+    config = anchored(resolve(CorrectorConfig, _inherited(source, given, set())))
+    check_name(config)
     chain = GeneratorRun(source, **_moved(config))
     model = allocate(lambda: Corrector(chain.net.flow.latent[0], config.width, chain.config.width), config, team)
     adapt(model, config)

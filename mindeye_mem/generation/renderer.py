@@ -80,7 +80,7 @@ def _refine(pipeline: Any, pictures: Tensor, keys: Sequence[list[int]]) -> Tenso
     ).images
     return refined.float()
 
-# %% ../../nbs/generation/07_renderer.ipynb #1f60d7e0
+# %% ../../nbs/generation/07_renderer.ipynb #d6177cb2
 def _place(folder: Path, key: list[int], state: Array) -> Path:
     def serves(path: Path) -> bool:
         with reading(path, "Delete it."):
@@ -98,7 +98,8 @@ def _stored(
     missing = np.flatnonzero([not path.exists() for path in paths])
     with progress(None, "Rendering", total=len(paths), initial=len(paths) - len(missing)) as bar:
         for part in blocks(missing, 1, batch):
-            if not (pictures := make(part)).isfinite().all():
+            pictures = make(part)
+            if not pictures.isfinite().all():
                 raise MindEyeError("The renderer gave values that are not finite. Are its weights sound?")
             pictures = square(pictures, min(pictures.shape[-1], 256)).mul(255).round().byte().cpu()
             for row, picture in zip(part, pictures.numpy()):
@@ -111,14 +112,15 @@ def _stored(
 def _identity(path: Path) -> list[str]:
     return [stamp(file) for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
-# %% ../../nbs/generation/07_renderer.ipynb #16fc9c4a
+# %% ../../nbs/generation/07_renderer.ipynb #8f8abb3e
 def _checked_unclip(fitted: FittedDecoder, config: RendererConfig, trust: bool) -> Path:
     if not getattr(fitted.network, "prior", None):
         raise InputError(
             f"{fitted.provenance.name} is a decoder without a diffusion prior, so it cannot be rendered. "
             "Train a generator on it with `mindeye_mem train-generator`, or use --design mindeye2."
         )
-    width, needed = fitted.shapes.tokens[1], 1664
+    width = fitted.shapes.tokens[1]
+    needed = 1664
     if config.unclip != RendererConfig().unclip or width == needed:
         folder = converted_unclip(config.unclip, fitted.frozen.cache, trust)
         needed = read_json(folder / "unet/config.json")["cross_attention_dim"]
@@ -129,7 +131,7 @@ def _checked_unclip(fitted: FittedDecoder, config: RendererConfig, trust: bool) 
         )
     return folder
 
-# %% ../../nbs/generation/07_renderer.ipynb #acf18626
+# %% ../../nbs/generation/07_renderer.ipynb #c9de5600
 class RendererRun:
     "A MindEye2 run with its renderer: a `PictureSource`. `trust` lets it unpickle the unCLIP checkpoint."
 
@@ -164,7 +166,8 @@ class RendererRun:
         return torch.cat(states), torch.cat([self.fitted.decoded(part).latents for part in parts])
 
     def _render(self, states: Tensor, keys: Sequence[list[int]], sampling: dict[str, Any], rows: Array) -> Tensor:
-        sources, side = [np.random.default_rng(keys[row]) for row in rows], self.config.render_size // 8
+        sources = [np.random.default_rng(keys[row]) for row in rows]
+        side = self.config.render_size // 8
         tokens = prior_samples(self.fitted.network, states[rows], sources)
         shapes = (4, side, side), tokens.shape[1:], (4, side, side), ()
         draws = Draws(*(_normal(sources, shape, tokens.device) for shape in shapes))

@@ -48,7 +48,7 @@ def build_generator(config: GeneratorConfig, facts: Mapping[str, Any]) -> Genera
     "An untrained generator, from a run's settings and facts."
     return GeneratorNet(config, facts["tokens"], tuple(facts["latent"]), facts["aligned"])
 
-# %% ../../nbs/generation/02_run.ipynb #05e012d5
+# %% ../../nbs/generation/02_run.ipynb #6d2ede39
 class PictureSource(Protocol):
     "What turns a decoder's outputs into sharp pictures: a `GeneratorRun`, or MindEye2's renderer."
 
@@ -77,7 +77,8 @@ class GeneratorRun:
         generator = decoder = _source(run) if run.facts["kind"] == "corrector" else run
         while decoder.facts["kind"] != "decoder":
             decoder = _source(decoder)
-        self.run, self.config = run, GeneratorConfig.of(generator.settings)
+        self.run = run
+        self.config = GeneratorConfig.of(generator.settings)
         self.fitted = load_decoder(decoder, **settings)
         self.fitted.provenance.used_valid = True  # they calibrate the error model
         weights = generator.path / "raw.safetensors" if raw and self.config.ema else generator.weights
@@ -101,7 +102,9 @@ class GeneratorRun:
 
     def draw(self, conditions: Tensor, keys: Sequence[list[int]], config: SamplingConfig, kind: str) -> Tensor:
         "See `PictureSource.draw`."
-        net, flow, pictures = self.net, self.flow(config), []
+        net = self.net
+        flow = self.flow(config)
+        pictures = []
         noise = np.stack([np.random.default_rng(key).standard_normal(net.channel.shape, np.float32) for key in keys])
         correct = self.corrector if kind == "corrected" else None
         for start, given in progress(list(zip(torch.from_numpy(noise).split(32), conditions.split(32))), "Sampling"):

@@ -45,13 +45,16 @@ class GeneratorData:
     valid_pictures: Tensor
     simulated: bool
 
-# %% ../../nbs/generation/01_task.ipynb #8231f794
+# %% ../../nbs/generation/01_task.ipynb #9cf775de
 class _Denoising(Task):
     def __init__(
         self, model: nn.Module, net: GeneratorNet, data: GeneratorData, config: SharpenConfig, team: Team
     ) -> None:
         super().__init__(model, len(data.images), team)
-        self.net, self.data, self.job, self.null_share = net, data, config, 0.0
+        self.net = net
+        self.data = data
+        self.job = config
+        self.null_share = 0.0
 
     def draw(self, picks: Array, step: Step) -> Batch:
         return self.noisy(self.data.images[picks], step.rng)
@@ -59,7 +62,8 @@ class _Denoising(Task):
     def noisy(self, images: Array, rng: np.random.Generator, decoded: Tensor | None = None) -> Batch:
         channel = self.net.channel
         segments = self.net.flow.config.segments
-        mine = self.team.share(count := len(images))
+        count = len(images)
+        mine = self.team.share(count)
 
         def own(values: Array) -> Tensor:
             return send(values[mine], self.team.device)
@@ -95,7 +99,8 @@ class _Denoising(Task):
         return self.team.gather(values.float().reshape(len(values), -1).mean(1), batch["count"]).mean()
 
     def validation_batch(self) -> Batch:
-        images, decoded = self.data.valid_images[:256], self.data.valid_decoded[:256]
+        images = self.data.valid_images[:256]
+        decoded = self.data.valid_decoded[:256]
         with torch.autocast(self.team.device.type, enabled=False):
             return self.noisy(images, np.random.default_rng(0), decoded)
 
@@ -103,7 +108,8 @@ class _Denoising(Task):
         return self.data.codec.decode(self.net.channel.natural(state))
 
     def samples(self, count: int, draw: Callable[[Tensor, Condition], Tensor]) -> Tensor:
-        decoded, channel = self.data.valid_decoded[:count], self.net.channel
+        decoded = self.data.valid_decoded[:count]
+        channel = self.net.channel
         noise = np.random.default_rng(0).standard_normal((len(decoded), *channel.shape), np.float32)
         parts = zip(send(noise, self.team.device).split(64), decoded.split(64))
         return torch.cat([self.decode(draw(start, channel.condition(given))).cpu() for start, given in parts])
@@ -111,25 +117,29 @@ class _Denoising(Task):
     def scores(self, draw: Callable[[Tensor, Condition], Tensor]) -> dict[str, float]:
         loss, scalars = self.forward(self.validation_batch())
         scores = {name: value.item() for name, value in ({"loss": loss} | scalars).items()}
-        if (count := self.job.fid_samples) and (features := self.data.features):
+        count = self.job.fid_samples
+        features = self.data.features
+        if count and features:
             true = self.data.valid_pictures[:count]
             made = self.samples(count, draw)
             scores |= realism(features(true), features(made)) | {"sample_psnr": float(psnr(true, made).mean())}
         return {f"valid/{name}": value for name, value in scores.items()}
 
-# %% ../../nbs/generation/01_task.ipynb #503c1177
+# %% ../../nbs/generation/01_task.ipynb #58046872
 class FlowTask(_Denoising):
     "Train a generator's stage 1 or 2."
 
     def __init__(self, net: GeneratorNet, data: GeneratorData, config: GeneratorConfig, team: Team) -> None:
         super().__init__(net, net, data, config, team)
-        self.config, self.null_share = config, config.null_share
+        self.config = config
+        self.null_share = config.null_share
         for name, parameter in net.named_parameters():
             if name.startswith("flow.residual") != (config.stage == 2):
                 parameter.requires_grad_(False)
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        flow, inputs = self.net.flow, self.prepared(batch)
+        flow = self.net.flow
+        inputs = self.prepared(batch)
         features = flow.features(inputs)
         if self.config.stage == 2:
             anchor = flow.features(self.prepared(batch, "start"))
@@ -166,7 +176,7 @@ def _on_grid(tokens: Tensor, side: int) -> Tensor:
     patches = tokens[:, -(theirs**2) :].float().mT.unflatten(2, (theirs, theirs))
     return F.adaptive_avg_pool2d(patches, side).flatten(2).mT
 
-# %% ../../nbs/generation/01_task.ipynb #2f598f5f
+# %% ../../nbs/generation/01_task.ipynb #cb387d21
 class CorrectTask(_Denoising):
     "Train a `Corrector` for a frozen generator with the settings `generator`."
 
@@ -180,7 +190,8 @@ class CorrectTask(_Denoising):
         team: Team,
     ) -> None:
         super().__init__(model, net.requires_grad_(False), data, config, team)
-        self.config, self.generator = config, generator
+        self.config = config
+        self.generator = generator
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "See `Task.draw`."
@@ -193,7 +204,8 @@ class CorrectTask(_Denoising):
 
     def estimates(self, batch: Batch) -> tuple[Tensor, Tensor]:
         "The generator's estimate of the clean latent, and the corrected one."
-        flow, here = self.net.flow, point(self.generator.path, batch["t"])
+        flow = self.net.flow
+        here = point(self.generator.path, batch["t"])
         with torch.no_grad():
             inputs = self.prepared(batch)
             if self.generator.stage == 2:
@@ -210,7 +222,8 @@ class CorrectTask(_Denoising):
         true = batch["true" if "true" in batch else "clean"]
         weight = (here.alpha_t / here.sigma_t).square().clamp(self.config.weight_floor, 5)
         loss = self.mean(weight * (corrected - true).square(), batch)
-        seen, decoded = self.decode(true), self.decode(corrected)
+        seen = self.decode(true)
+        decoded = self.decode(corrected)
         pictures = {"psnr": decoded.detach(), "frozen_psnr": self.decode(estimate)}
         scalars = {
             name: self.mean(-10 * (x - seen).square().mean((1, 2, 3)).clamp(min=1e-10).log10(), batch)

@@ -64,17 +64,19 @@ def _vae(state: Mapping[str, Tensor]) -> Any:
     vae.load_state_dict(convert_ldm_vae_checkpoint(state, vae.config), assign=True)
     return vae
 
-# %% ../../nbs/generation/06_unclip.ipynb #64e0a9a2
+# %% ../../nbs/generation/06_unclip.ipynb #00cbd1dc
 def converted_unclip(name: str, cache: Path, trust: bool = False) -> Path:
     "A folder with `unet` and `vae` as safetensors: `name` if it is one, or else that checkpoint's in the `cache`."
-    if (local := Path(name).expanduser()).is_dir():
+    local = Path(name).expanduser()
+    if local.is_dir():
         return local
     folder = cache / "unclip" / (stamp(local) if local.exists() else fingerprint(name))
     with reading(folder.parent, "Choose another --cache_dir."):
         folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            state = read_any_weights(path := published_file(name), trust)
+            path = published_file(name)
+            state = read_any_weights(path, trust)
             note(f"Converting {path.name}, once, into {folder}.")
             with reading(path, "Expected MindEye2's unCLIP checkpoint."):
                 parts = {"unet": _unet(state), "vae": _vae(state)}
@@ -110,11 +112,12 @@ def predicted_noise(unet: Any, latents: Tensor, t: Tensor, tokens: Tensor) -> Te
     noise: Tensor = unet(latents.to(unet.dtype), t, tokens.to(unet.dtype), added_cond_kwargs=added).sample
     return noise.float()
 
-# %% ../../nbs/generation/06_unclip.ipynb #ff6fd1b7
+# %% ../../nbs/generation/06_unclip.ipynb #8da5618d
 @torch.no_grad()
 def sample_latents(unet: Any, tokens: Tensor, draws: Draws, steps: int = 38, guidance: float = 5) -> Tensor:
     "The VAE's scaled latents of a picture for each row of `tokens`."
-    scheduler, both = euler_scheduler(steps, tokens.device), torch.cat([draws.negative, tokens])
+    scheduler = euler_scheduler(steps, tokens.device)
+    both = torch.cat([draws.negative, tokens])
     x: Tensor = draws.start + scheduler.sigmas[0].item() * (draws.noise + 0.04 * draws.offset.view(-1, 1, 1, 1))
     for t in scheduler.timesteps:
         away, towards = predicted_noise(unet, scheduler.scale_model_input(x, t).repeat(2, 1, 1, 1), t, both).chunk(2)

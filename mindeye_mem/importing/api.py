@@ -46,7 +46,7 @@ def _from_scripts(original: Weights, config: ImportConfig) -> _Imported:
         DecodeConfig.of(given | {"image_size": 8 * shapes.latent[1]}), shapes, {config.subj: voxels}, state
     )
 
-# %% ../../nbs/importing/03_api.ipynb #07bbe1e9
+# %% ../../nbs/importing/03_api.ipynb #17167565
 def _subjects(counts: list[int], config: ImportConfig) -> list[Subject]:
     nsd = {count: subject for subject, count in VOXELS.items()}
     if "subj" in config.model_fields_set or not set(counts) <= nsd.keys() or len(set(counts)) < len(counts):
@@ -56,10 +56,12 @@ def _subjects(counts: list[int], config: ImportConfig) -> list[Subject]:
 
 def _from_mindeye2(original: Weights, config: ImportConfig) -> _Imported:
     given = config.model_dump(exclude={"trust", "subj"}, exclude_unset=True)
-    if misplaced := given.keys() & {"preset", "padding"}:
+    misplaced = given.keys() & {"preset", "padding"}
+    if misplaced:
         raise InputError(f"These are MindEye2's weights, and --{min(misplaced)} is for those of its memory scripts.")
     found = convert_mindeye2(original)
-    subjects, latent = _subjects(found.voxels, config), found.latent or (3, 64, 64)
+    subjects = _subjects(found.voxels, config)
+    latent = found.latent or (3, 64, 64)
     note(f"MindEye2, with a layer for subject {listed(subjects)}.")
     picture = {"image_size": 8 * latent[1]} if found.latent else {"image_size": 64, "vae": "none", "blurry_weight": 0}
     given |= found.settings | picture | {"design": "mindeye2", "preset": "compact", "subj": subjects}

@@ -63,7 +63,7 @@ def is_mindeye2(names: Mapping[str, Any]) -> bool:
         )
     return "ridge.linears.0.weight" in names and "backbone.backbone_linear.weight" in names
 
-# %% ../../nbs/importing/02_mindeye2.ipynb #632a117d
+# %% ../../nbs/importing/02_mindeye2.ipynb #6a71e8dd
 def _mixer_constant(original: Mapping[str, Tensor]) -> Tensor | float:
     def block(prefix: str) -> Tensor:
         start, w1, b1, w2, b2 = (
@@ -72,14 +72,15 @@ def _mixer_constant(original: Mapping[str, Tensor]) -> Tensor | float:
         )
         return w2 * F.gelu(w1 * start + b1) + b2
 
-    prefixes = {found[0] for name in original if (found := re.match(r"backbone\.mixer_blocks2\.\d+\.", name))}
+    matches = [re.match(r"backbone\.mixer_blocks2\.\d+\.", name) for name in original]
+    prefixes = {match[0] for match in matches if match}
     return sum(map(block, sorted(prefixes)), 0.0)
 
 
 def _count(state: Mapping[str, Tensor], prefix: str) -> int:
     return len({name.removeprefix(prefix).split(".")[0] for name in state if name.startswith(prefix)})
 
-# %% ../../nbs/importing/02_mindeye2.ipynb #90c5aaff
+# %% ../../nbs/importing/02_mindeye2.ipynb #3ecddf2b
 class Converted(NamedTuple):
     "A checkpoint in our terms. `inputs` are each subject's weight and bias, in the file's order."
 
@@ -98,10 +99,12 @@ def convert_mindeye2(original: Mapping[str, Tensor]) -> Converted:
         [state.pop(f"ridge.linears.{number}.{key}") for key in ("weight", "bias")]
         for number in range(_count(state, "ridge.linears."))
     ]
-    voxels, constant = [weight.shape[1] for weight, _ in layers], _mixer_constant(original)
+    voxels = [weight.shape[1] for weight, _ in layers]
+    constant = _mixer_constant(original)
     padded = max(voxels) + -max(voxels) % 64
     inputs = [{"weight": F.pad(w, (0, padded - w.shape[1])), "bias": b + constant} for w, b in layers]
-    (outputs, hidden), width = state["tokens.weight"].shape, len(state["projector.0.bias"])
+    outputs, hidden = state["tokens.weight"].shape
+    width = len(state["projector.0.bias"])
     settings = {"input_width": hidden, "prior_blocks": _count(state, "prior.layers."), "prior_heads": 1}
     if settings["prior_blocks"]:
         settings["prior_heads"] = state["prior.position_bias.weight"].shape[1]

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from .blocks import zeroed
 from ..settings.methods import FlowConfig
 
-# %% ../../nbs/models/06_flow.ipynb #efd4327c
+# %% ../../nbs/models/06_flow.ipynb #e01aa9f0
 class PathPoint(NamedTuple):
     "A path's coefficients and their derivatives at some times, shaped to multiply pictures."
 
@@ -45,10 +45,11 @@ def point(path: str, t: Tensor) -> PathPoint:
     t = t.view(-1, 1, 1, 1)
     if path == "linear":
         return PathPoint(1 - t, t, -torch.ones_like(t), torch.ones_like(t))
-    alpha, sigma = (t * math.pi / 2).cos(), (t * math.pi / 2).sin()
+    alpha = (t * math.pi / 2).cos()
+    sigma = (t * math.pi / 2).sin()
     return PathPoint(alpha, sigma, -sigma * math.pi / 2, alpha * math.pi / 2)
 
-# %% ../../nbs/models/06_flow.ipynb #c3f5c055
+# %% ../../nbs/models/06_flow.ipynb #99d65338
 def _angles(side: int, head: int, device: torch.device) -> Tensor:
     cell = torch.arange(side * side, device=device)[:, None]
     rates = 100 ** -torch.linspace(0, 1, head // 4, device=device)
@@ -57,7 +58,8 @@ def _angles(side: int, head: int, device: torch.device) -> Tensor:
 
 def _rotate(x: Tensor, angles: Tensor) -> Tensor:
     first, second = x.chunk(2, -1)
-    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+    cos = angles.cos().to(x.dtype)
+    sin = angles.sin().to(x.dtype)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], -1)
 
 
@@ -127,7 +129,7 @@ class Inputs(NamedTuple):
     guess: Tensor
     reach: Tensor
 
-# %% ../../nbs/models/06_flow.ipynb #fd321687
+# %% ../../nbs/models/06_flow.ipynb #8cd6f980
 class Flow(nn.Module):
     "The velocity field for (channels, side, side) latents. Segment 0 is the one next to pure noise."
 
@@ -135,9 +137,12 @@ class Flow(nn.Module):
 
     def __init__(self, config: FlowConfig, latent: tuple[int, ...], code: int) -> None:
         super().__init__()
-        self.config, self.latent, width = config, latent, config.width
+        self.config = config
+        self.latent = latent
+        width = config.width
         self.patch = max(size for size in range(1, config.patch + 1) if latent[1] % size == 0)
-        self.side, values = latent[1] // self.patch, latent[0] * self.patch**2
+        self.side = latent[1] // self.patch
+        values = latent[0] * self.patch**2
         self.time, self.code = (
             nn.Sequential(nn.Linear(n, width), nn.SiLU(), nn.Linear(width, width)) for n in (64, code)
         )
@@ -158,7 +163,8 @@ class Flow(nn.Module):
         dropped = condition.dropped.view(-1, 1, 1, 1)
         blur = condition.blur * ~dropped
         spread = torch.where(dropped, 1, self.spread)
-        surprise, variance = state - a * blur, (a * spread) ** 2 + s**2
+        surprise = state - a * blur
+        variance = (a * spread) ** 2 + s**2
         phases = t[:, None] * torch.logspace(0, 2.3, 32, device=t.device)
         code = torch.where(dropped[..., 0, 0], self.null, self.code(condition.code))
         c = self.time(torch.cat([phases.cos(), phases.sin()], 1)) + code

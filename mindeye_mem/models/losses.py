@@ -27,10 +27,11 @@ def contrastive(logits: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     "The cross-entropy in both directions."
     return -((logits.log_softmax(1) * rows).sum(1).mean() + (logits.T.log_softmax(1) * columns).sum(1).mean()) / 2
 
-# %% ../../nbs/models/04_losses.ipynb #29a8f9a8
+# %% ../../nbs/models/04_losses.ipynb #5ed12669
 def draw_mix(subjects: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     "Each row's partner, and the share lambda that it keeps of itself."
-    count, partner = len(subjects), np.empty(len(subjects), int)
+    count = len(subjects)
+    partner = np.empty(len(subjects), int)
     partner[np.argsort(subjects, kind="stable")] = np.lexsort((rng.random(count), subjects))
     return partner, np.where(rng.random(count) < 0.5, rng.beta(0.15, 0.15, count), 1).astype(np.float32)
 

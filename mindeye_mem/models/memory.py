@@ -119,7 +119,7 @@ class OwnEncoder(SharedInput):
         features: Tensor = self.encoder(self.past_input(past, subject) + self.lags())
         return features
 
-# %% ../../nbs/models/02_memory.ipynb #9505de5d
+# %% ../../nbs/models/02_memory.ipynb #8761921d
 class Attention(Memory):
     "Attend to past trials, through a gate."
 
@@ -136,7 +136,8 @@ class Attention(Memory):
 
     def read(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         "See `Memory.read`."
-        now, before = self.input(current, subject), self.input(past, subject)
+        now = self.input(current, subject)
+        before = self.input(past, subject)
         keys = self.key(before) + self.lag_keys
         scores = (keys @ self.query(now)[..., None])[..., 0] / keys.shape[-1] ** 0.5
         weights = nn.functional.pad(scores.masked_fill(~mask, -torch.inf), (0, 1)).softmax(1)[:, None, :-1]

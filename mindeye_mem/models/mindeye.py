@@ -19,7 +19,7 @@ from .blocks import Shapes, Trunk, zeroed
 from .memory import MEMORY_CLASSES, Memory
 from ..settings.decoder import ModelConfig
 
-# %% ../../nbs/models/03_mindeye.ipynb #ac10ddaf
+# %% ../../nbs/models/03_mindeye.ipynb #1e3eb88c
 class _Projector(nn.Sequential):
     recompute = True
 
@@ -37,7 +37,8 @@ class _Upsampler(nn.Module):
         from diffusers.models.autoencoders.vae import Decoder
 
         super().__init__()
-        self.side, self.coarse = side, -(-side // 4)
+        self.side = side
+        self.coarse = -(-side // 4)
         self.linear = nn.Linear(inputs, 64 * self.coarse**2)
         self.decoder = Decoder(64, channels, ("UpDecoderBlock2D",) * 3, (64, 128, 256), layers_per_block=1)
 

@@ -17,14 +17,16 @@ from .memory import Memory
 from .prior import Prior
 from ..settings.decoder import FitConfig
 
-# %% ../../nbs/models/10_mindeye2.ipynb #e65a81b9
+# %% ../../nbs/models/10_mindeye2.ipynb #c2d877fb
 class _Upsampler(nn.Module):
     def __init__(self, inputs: int, channels: int, side: int, dropout: float) -> None:
         from diffusers.models.autoencoders.vae import Decoder
 
         super().__init__()
-        self.side, self.coarse = side, -(-side // 4)
-        self.linear, self.dropout = nn.Linear(inputs, 64 * self.coarse**2), nn.Dropout(dropout)
+        self.side = side
+        self.coarse = -(-side // 4)
+        self.linear = nn.Linear(inputs, 64 * self.coarse**2)
+        self.dropout = nn.Dropout(dropout)
         self.norm = nn.GroupNorm(1, 64)
         self.decoder = Decoder(64, channels, ("UpDecoderBlock2D",) * 3, (32, 64, 128), layers_per_block=1)
 
@@ -41,7 +43,7 @@ def _blurry_head(config: FitConfig, shapes: Shapes) -> nn.Module | None:
     dropout = 0.3 if config.dropout is None else config.dropout
     return _Upsampler(config.input_width, shapes.latent[0], shapes.latent[1], dropout)
 
-# %% ../../nbs/models/10_mindeye2.ipynb #f0f55eec
+# %% ../../nbs/models/10_mindeye2.ipynb #a564c01b
 class MindEye2(nn.Module):
     "Map a window of trials to `(tokens, latent)`. The tokens are those for retrieval."
 
@@ -49,13 +51,16 @@ class MindEye2(nn.Module):
 
     def __init__(self, config: FitConfig, shapes: Shapes, memory: Memory) -> None:
         super().__init__()
-        (count, width), added = shapes.tokens, memory.features - config.input_width
+        count, width = shapes.tokens
+        added = memory.features - config.input_width
         if added < 0 or config.prior_heads > width:
             raise InputError(
                 f"MindEye2 needs a memory with --input_width features or more (it has {memory.features}), and no more "
                 f"--prior_heads than the tokens are wide ({width})."
             )
-        self.shapes, self.memory, self.shares_rows = shapes, memory, memory.shares_rows and config.norm != "batch"
+        self.shapes = shapes
+        self.memory = memory
+        self.shares_rows = memory.shares_rows and config.norm != "batch"
         self.remembered = zeroed(nn.Linear(added, config.input_width, bias=False)) if added else None
         self.tokens = nn.Linear(config.input_width, count * width)
         self.projector = nn.Sequential(

@@ -48,13 +48,14 @@ def buckets(distances: Tensor) -> Tensor:
     far = 16 + (16 * (distances.clamp(min=16) / 16).log() / math.log(8)).long()
     return torch.where(distances < 16, distances.clamp(min=0), far.clamp(max=31))
 
-# %% ../../nbs/models/09_prior.ipynb #1c9bed12
+# %% ../../nbs/models/09_prior.ipynb #3a154da9
 class _Layer(nn.Module):
     recompute = True
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, size = heads, width // heads
+        self.heads = heads
+        size = width // heads
         self.before, self.after, self.middle = (_Norm(width) for _ in range(3))
         self.nothing = nn.Parameter(torch.randn(2, size))
         self.query = nn.Linear(width, heads * size, bias=False)
@@ -70,7 +71,8 @@ class _Layer(nn.Module):
             torch.cat([first.expand(len(x), 1, -1), rest], 1)[:, None].expand(-1, self.heads, -1, -1)
             for first, rest in zip(self.nothing, (_rotated(key), value))
         )
-        query, key = F.normalize(query, dim=3), F.normalize(key, dim=3)
+        query = F.normalize(query, dim=3)
+        key = F.normalize(key, dim=3)
         return F.scaled_dot_product_attention(query, key, value, bias, scale=16).transpose(1, 2).flatten(2)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
@@ -79,7 +81,7 @@ class _Layer(nn.Module):
         result: Tensor = x + self.narrow(values * F.silu(gates))
         return result
 
-# %% ../../nbs/models/09_prior.ipynb #a6f5b1cf
+# %% ../../nbs/models/09_prior.ipynb #86f299fe
 class Prior(nn.Module):
     "Predicts `count` clean tokens of `width`."
 
@@ -93,10 +95,12 @@ class Prior(nn.Module):
         )
         self.position_bias = nn.Embedding(32, heads)
         self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(blocks))
-        self.norm, self.out = _Norm(width), nn.Linear(width, width, bias=False)
+        self.norm = _Norm(width)
+        self.out = nn.Linear(width, width, bias=False)
 
     def forward(self, noisy: Tensor, t: Tensor, brain: Tensor, dropped: Tensor | None = None) -> Tensor:
-        (count, width), device = self.places.shape, noisy.device
+        count, width = self.places.shape
+        device = noisy.device
         if dropped is not None:  # (batch, 2)
             brain = torch.where(dropped[:, 0, None, None], self.no_brain, brain)
             noisy = torch.where(dropped[:, 1, None, None], self.no_image, noisy)
@@ -110,14 +114,16 @@ class Prior(nn.Module):
         clean: Tensor = self.out(self.norm(x[:, -count:] / x[:, -count:].amax(2, keepdim=True).detach()))
         return clean
 
-# %% ../../nbs/models/09_prior.ipynb #76b39d05
+# %% ../../nbs/models/09_prior.ipynb #5a7a5dc1
 def sample_tokens(prior: Prior, brain: Tensor, noise: Iterator[Tensor]) -> Tensor:
     "A sample for each row of the `brain`'s tokens. It takes 19 standard normal draws of that shape from `noise`."
-    shares, x = alpha_bars(), next(noise)
+    shares = alpha_bars()
+    x = next(noise)
     for t in range(94, 0, -5):
         clean: Tensor = prior(x, torch.full((len(x),), t, device=x.device), brain).float()
         if t > 5:
-            now, then = shares[t - 1], shares[t - 6]
+            now = shares[t - 1]
+            then = shares[t - 6]
             fresh = (1 - now / then) * (1 - then) / (1 - now)
             implied = (x - shares[t] ** 0.5 * clean) / (1 - shares[t]) ** 0.5
             x = then**0.5 * clean + (1 - then - fresh) ** 0.5 * implied + fresh**0.5 * next(noise)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .flow import Condition, Flow, point
 from ..settings.methods import FlowConfig
 
-# %% ../../nbs/models/07_sampler.ipynb #6e1460c6
+# %% ../../nbs/models/07_sampler.ipynb #3e370be6
 class _Branch:
     def __init__(self, flow: Flow, condition: Condition, segment: int, first: Tensor, fast: bool) -> None:
         self.flow = flow
@@ -26,7 +26,8 @@ class _Branch:
         self.anchor: Tensor | None = None
 
     def __call__(self, state: Tensor, t: Tensor, elapsed: float) -> tuple[Tensor, Tensor]:
-        flow, segments = self.flow, self.flow.config.segments
+        flow = self.flow
+        segments = self.flow.config.segments
         inputs = flow.prepare(state, t, self.condition)
         if not (self.fast and elapsed):
             features = self.anchor = flow.features(inputs)
@@ -36,7 +37,7 @@ class _Branch:
             features = flow.approximate(inputs, self.anchor, torch.full_like(t, elapsed))
         return flow.velocity(inputs, features, {self.segment: len(state)}), features
 
-# %% ../../nbs/models/07_sampler.ipynb #180fbc6b
+# %% ../../nbs/models/07_sampler.ipynb #951c267e
 _Correction: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
@@ -50,7 +51,9 @@ def sample(
     correct: _Correction | None = None,
 ) -> Tensor:
     "Integrate from `noise` to latents, with the steps and guidance in `config`."
-    state, segments, steps = noise, flow.config.segments, config.sample_steps
+    state = noise
+    segments = flow.config.segments
+    steps = config.sample_steps
     null = condition._replace(dropped=torch.ones_like(condition.dropped))
     low, high = sorted(config.guidance_interval)
     for segment in range(segments):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# %% ../../nbs/models/00_shared.ipynb #e22e638d
+# %% ../../nbs/models/00_shared.ipynb #ddeb85ec
 @dataclass(frozen=True, eq=False)
 class SharedPast:
     "The past of a batch, in which slot `k` of window `b` holds `rows[places[b, k]]`."
@@ -27,14 +27,16 @@ class SharedPast:
 
     def spread(self, outputs: Tensor) -> Tensor:
         "From (distinct trials, width) to (batch, slots, width)."
-        own = F.embedding(self.places, outputs := outputs.float())
+        outputs = outputs.float()
+        own = F.embedding(self.places, outputs)
         if self.partners is None or self.share is None:
             return own
         return F.embedding(self.partners, outputs).lerp(own, self.share.view(-1, 1, 1))
 
     def on_rows(self, weights: Tensor) -> Tensor:
         "From (batch, n, slots) weights to the (batch, n, distinct trials) that give the same sums."
-        total, parts = weights.new_zeros(*weights.shape[:2], len(self.rows)), [(self.places, weights)]
+        total = weights.new_zeros(*weights.shape[:2], len(self.rows))
+        parts = [(self.places, weights)]
         if self.partners is not None and self.share is not None:
             own = weights * self.share.view(-1, 1, 1)
             parts = [(self.places, own), (self.partners, weights - own)]

@@ -42,7 +42,7 @@ def _with_validation(parts: Split, config: PretrainConfig) -> Split:
     valid = hold_out(parts.train, config.valid_fraction, by_image=config.pairs == "repeat", seed=config.split_seed)
     return views(parts.train, np.setdiff1d(parts.train.rows, valid), valid, parts.test.rows)
 
-# %% ../../nbs/pretraining/02_api.ipynb #d0ebe667
+# %% ../../nbs/pretraining/02_api.ipynb #e5220e08
 def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     "Pretrain, or finish pretraining, in the folder that `config` names."
     team = join_team()
@@ -50,10 +50,12 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
     own = _with_validation(parts, config)
     if len(recording.voxels) > 1:
         raise InputError("Pretraining takes one subject, since a patch is a fixed group of voxels. Give one --subj.")
-    scaler, (subject,) = fit_scaler(own.train), recording.voxels
+    scaler = fit_scaler(own.train)
+    (subject,) = recording.voxels
     kept = np.flatnonzero(scaler.gains[subject])
     net = allocate(lambda: Siamese(config, len(kept)), config, team)
-    if (grid := recording.grids.get(subject)) and grid.mask.ndim == 3:
+    grid = recording.grids.get(subject)
+    if grid and grid.mask.ndim == 3:
         net.order.copy_(torch.from_numpy(patch_order(np.transpose(grid.cells)[kept], config.patch_voxels)))
     others = np.setdiff1d(np.arange(len(recording.timeline)), parts.train.rows)
     inherited = splits_of(config.init_from)
@@ -78,9 +80,10 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
             team.lead(lambda: _report(run, own.valid))
     return run
 
-# %% ../../nbs/pretraining/02_api.ipynb #f0ba3b86
+# %% ../../nbs/pretraining/02_api.ipynb #467391eb
 def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
-    config, team = PretrainConfig.of(run.settings), Team(default_device())
+    config = PretrainConfig.of(run.settings)
+    team = Team(default_device())
     net = loaded(Siamese(config, run.facts["voxels"]), run.weights, team.device)
     task = PretrainTask(net, config, trials, trials, load_scaler(run.path / "scaler.safetensors"), team)
     rows = task.held.rows.repeat(config.repeats)
@@ -98,7 +101,8 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
 
 def _report(run: Run, valid: Trials) -> None:
     results, task = _held_out(run, valid)
-    values, simulated = results.scores["value"], valid.recording.simulated
+    values = results.scores["value"]
+    simulated = valid.recording.simulated
     verdict = f"Held-out masked error is {values[0]:.3f}"
     verdict += f", against {values[1]:.3f} with a partner from another run." if len(values) > 1 else "."
     results.save(run.path, run=run.path.name, verdict=verdict)

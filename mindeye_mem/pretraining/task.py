@@ -57,7 +57,7 @@ class _Pairs:
             trials, np.concatenate([self.rows, self.partners.ravel(), self.foreign.ravel()]), scaler, device
         )
 
-# %% ../../nbs/pretraining/01_task.ipynb #8206c515
+# %% ../../nbs/pretraining/01_task.ipynb #cb26c5b2
 class PretrainTask(Task):
     "Train a `Siamese` network on pairs of trials."
 
@@ -79,7 +79,8 @@ class PretrainTask(Task):
             raise InputError(f"The training trials hold no pairs. --pairs {config.pairs} needs {need}.")
 
     def _draw(self, pairs: _Pairs, picks: Array, rng: np.random.Generator, foreign: bool = False) -> Batch:
-        picks, device = picks.repeat(self.config.repeats), self.team.device
+        picks = picks.repeat(self.config.repeats)
+        device = self.team.device
         slot = np.where(pairs.partners[picks] >= 0, rng.random(pairs.partners[picks].shape), -1).argmax(1)
         shown = rng.random((len(picks), self.model.count)).argsort(1)[:, : self.shown]
         mine = self.team.share(len(picks))
@@ -114,7 +115,8 @@ class PretrainTask(Task):
 
     def held_out_errors(self, foreign: bool = False) -> Tensor:
         "The error of each validation pair, with its true partner or a `foreign` one."
-        rng, every = np.random.default_rng(0), np.arange(len(self.held.rows))
+        rng = np.random.default_rng(0)
+        every = np.arange(len(self.held.rows))
         batches = (self._draw(self.held, picks, rng, foreign) for picks in blocks(every, 1, self.config.batch_size))
         return torch.cat([self.errors(self.model(*batch["inputs"]), batch) for batch in batches])
 

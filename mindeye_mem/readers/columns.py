@@ -43,7 +43,7 @@ def about_pictures(name: object) -> bool:
     "Whether a column's name suggests that it holds the pictures."
     return bool(re.fullmatch(r"[^\d.]*(stim|ima?g|pic|photo|file|condition)[^\d.]*", str(name).lower()))
 
-# %% ../../nbs/readers/01_columns.ipynb #c6956826
+# %% ../../nbs/readers/01_columns.ipynb #31d40f26
 def named_like(name: str, columns: Iterable[object]) -> list[object]:
     "The columns that a user means by `name`."
     columns = list(columns)
@@ -51,7 +51,8 @@ def named_like(name: str, columns: Iterable[object]) -> list[object]:
 
 
 def _column(name: str, cells: pd.DataFrame, flag: str) -> object:
-    if len(found := named_like(name, cells.columns)) == 1:
+    found = named_like(name, cells.columns)
+    if len(found) == 1:
         return found[0]
     near = difflib.get_close_matches(name, map(str, cells.columns), 1)
     raise InputError(
@@ -66,18 +67,20 @@ def find_columns(cells: pd.DataFrame, columns: Sequence[str] = ()) -> dict[str, 
     named = {role: _column(name, cells, "--columns") for role, name in given.items() if name}
     settled = {*given, *_OWN[:2]} if any(role.startswith("stim") for role in named) else set(given)
     free = [name for name in cells.columns if name not in named.values() and role_of(name) not in {"", *settled}]
-    own = [(role, name) for name in free if (role := role_of(name, usual=False))]
-    if twice := {role for role, _ in own if [other for other, _ in own].count(role) > 1}:
+    own = [(role_of(name, usual=False), name) for name in free if role_of(name, usual=False)]
+    twice = {role for role, _ in own if [other for other, _ in own].count(role) > 1}
+    if twice:
         raise InputError(f"The events have more than one {listed(twice)} column. Keep one.")
     return {role_of(name): name for name in reversed(free)} | dict(own) | named
 
-# %% ../../nbs/readers/01_columns.ipynb #8fb482f2
+# %% ../../nbs/readers/01_columns.ipynb #08326c2a
 _BLANK = {"", "n/a", "na", "nan", "nat", "none", "null", "#n/a", "<na>", "-"}
 
 
 def text_of(cell: object) -> str:
     "A cell as text, which is empty if the cell says that it is."
-    return "" if (text := str(cell).strip()).lower() in _BLANK else text
+    text = str(cell).strip()
+    return "" if text.lower() in _BLANK else text
 
 
 def number_of(text: str) -> float:
@@ -88,7 +91,7 @@ def number_of(text: str) -> float:
     plain = re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", text.lower())
     return float(text.replace(",", ".")) if plain else np.nan
 
-# %% ../../nbs/readers/01_columns.ipynb #2010eae7
+# %% ../../nbs/readers/01_columns.ipynb #d8b784d2
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -112,7 +115,8 @@ def meeting(cells: pd.DataFrame, conditions: Sequence[str], flag: str) -> pd.Ser
     "Which rows meet all `conditions`. Some must."
     met = pd.Series(True, cells.index)
     for condition in conditions:
-        if not (parts := re.fullmatch(r"\s*(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", condition)):
+        parts = re.fullmatch(r"\s*(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", condition)
+        if not parts:
             raise InputError(f"{flag} has {condition!r}. Expected COLUMN=VALUE, or the like with !=, <, <=, > or >=.")
         values = cells[_column(parts[1], cells, flag)].map(text_of).astype(object)
         met &= _holds(values, parts[2], parts[3], f"{flag} {condition}")

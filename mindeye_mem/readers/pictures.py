@@ -23,7 +23,7 @@ from .events import blank_rows
 from ..settings.data import EventsConfig
 from ..types import Array
 
-# %% ../../nbs/readers/14_pictures.ipynb #9cff9be1
+# %% ../../nbs/readers/14_pictures.ipynb #3a6ef1d4
 def name_parts(name: str) -> tuple[str, ...]:
     "A picture's folders and its name, without case or suffix."
     *folders, last = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").split("/")
@@ -46,9 +46,12 @@ class PictureFolder:
 
     def matches(self, name: str) -> list[Path]:
         "The files that fit `name` best."
-        if exact := list(filter(os.path.isfile, (self.path / name, self.path.parent / name))):
+        exact = list(filter(os.path.isfile, (self.path / name, self.path.parent / name)))
+        if exact:
             return exact[:1]
-        wanted, suffix, fits = name_parts(name), Path(name).suffix.lower(), {}
+        wanted = name_parts(name)
+        suffix = Path(name).suffix.lower()
+        fits = {}
         for file in self._by_name.get(wanted[-1], []):
             own = name_parts(file.relative_to(self.path).as_posix())
             shared = len(os.path.commonprefix([own[::-1], wanted[::-1]]))
@@ -58,13 +61,14 @@ class PictureFolder:
                 fits[file] = (shared, own == wanted)
         return [file for file, fit in fits.items() if fit == max(fits.values())]
 
-# %% ../../nbs/readers/14_pictures.ipynb #a2d4fc94
+# %% ../../nbs/readers/14_pictures.ipynb #13e23b63
 def with_picture_column(cells: pd.DataFrame, config: EventsConfig, folder: PictureFolder) -> tuple[list[str], str]:
     "`config.columns`, with the pictures' column if the folder shows which it is; and else what to tell the user."
     found = find_columns(cells, config.columns)
     if any(str(name).startswith("stim_") for name in [*found, *config.columns]):
         return config.columns, ""
-    likely, fitting = [], {}
+    likely = []
+    fitting = {}
     for column, values in cells.loc[:, ~cells.columns.duplicated() & ~cells.columns.isin(found.values())].items():
         names = [name for name in values.map(text_of).unique() if name][:200]
         if about_pictures(column) or any(Path(name).suffix.lower() in PICTURE_SUFFIXES for name in names):
@@ -79,15 +83,17 @@ def with_picture_column(cells: pd.DataFrame, config: EventsConfig, folder: Pictu
     advice = f"If it is {' or '.join(map(repr, guesses[:3]))}" if guesses else f"If it is one of {listed(cells, 20)}"
     return config.columns, f"The events have no stim_file column. {advice}, give --columns {flag}."
 
-# %% ../../nbs/readers/14_pictures.ipynb #38807b36
+# %% ../../nbs/readers/14_pictures.ipynb #f9de8829
 def from_files(names: Sequence[str], folder: PictureFolder, required: bool) -> tuple[FileStimuli | None, Array]:
     "The pictures, and the number of each name's; -1 for an empty name. Unless `required`, they may be missing."
     images, distinct = pd.factorize(pd.Series(names, dtype=object).replace("", None))
     found = {name: folder.matches(name) for name in distinct}
-    if required and (unclear := {name: paths for name, paths in found.items() if len(paths) > 1}):
+    unclear = {name: paths for name, paths in found.items() if len(paths) > 1}
+    missing = [name for name, paths in found.items() if not paths]
+    if required and unclear:
         name, paths = next(iter(unclear.items()))
         raise InputError(f"The events name {name!r}, which could be {listed(paths)}. Give its folder and suffix there.")
-    if required and (missing := [name for name, paths in found.items() if not paths]):
+    if required and missing:
         raise InputError(
             f"{len(missing)} of the {len(found)} pictures that the events name are not in {folder.path}: "
             f"{listed(missing, 20)}. If those rows are no trials, leave them out with --rows."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/readers/18_study.ipynb #7e149041
+# %% ../../nbs/readers/18_study.ipynb #9c714460
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..data.stimuli import Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials, make_trials
-from ..errors import InputError, listed, note, warn
+from ..errors import InputError, listed, note, reading, warn
 from ..files import cache_folder, natural, read_json, read_text
 from .axes import as_pictures
 from .betas import Betas, Counts, read_betas
@@ -36,7 +36,7 @@ from .run_tables import event_cells
 from ..settings.data import DataConfig
 from ..types import Array, Subject
 
-# %% ../../nbs/readers/18_study.ipynb #7ee2e215
+# %% ../../nbs/readers/18_study.ipynb #165a39b0
 def _cleaned(cells: pd.DataFrame, parts: Parts, config: DataConfig, folder: PictureFolder | None) -> pd.DataFrame:
     of_files = subject_of([*parts.beta_files, *parts.event_files], parts.subject)
     cells = own_rows(cells, parts.subject, config.columns, of_files or (parts.subject if parts.has_folder else ""))
@@ -49,7 +49,9 @@ def _cleaned(cells: pd.DataFrame, parts: Parts, config: DataConfig, folder: Pict
 
 def _event_cells(parts: Parts, config: DataConfig) -> pd.DataFrame | None:
     if "events" in parts.given:
-        cells = pd.DataFrame(parts.given["events"])
+        kind = type(parts.given["events"]).__name__
+        with reading("the events", f"The events are of type {kind}. Expected a table, or the name of its file."):
+            cells = pd.DataFrame(parts.given["events"])
         return cells.set_axis([f"Row {row} of the events" for row in range(len(cells))])
     paths = parts.paths.get("events") or parts.paths.get("betas_order")
     return event_cells(paths, config, parts.beta_files) if paths else None

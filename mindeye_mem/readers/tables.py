@@ -34,9 +34,10 @@ def _no_header(path: Path, start: str) -> InputError:
         "Separate the columns with tabs, commas or semicolons, and name yours with --columns stim_file=COLUMN."
     )
 
-# %% ../../nbs/readers/02_tables.ipynb #85b87694
+# %% ../../nbs/readers/02_tables.ipynb #0b6ce73b
 def _table(header: list[str], lines: Iterable[tuple[str, list[str]]], named: Collection[str]) -> pd.DataFrame:
-    header, rows = [cell.strip() for cell in header], {}
+    header = [cell.strip() for cell in header]
+    rows = {}
     used = [bool(role_of(cell, usual=False)) or any(named_like(name, [cell]) for name in named) for cell in header]
     for place, raw in lines:
         cells = [cell.strip() for cell in raw]
@@ -52,7 +53,7 @@ def _table(header: list[str], lines: Iterable[tuple[str, list[str]]], named: Col
             raise InputError(f"{place} is past the limit of {MAX_TRIALS:,} rows.")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=object)
 
-# %% ../../nbs/readers/02_tables.ipynb #8106d196
+# %% ../../nbs/readers/02_tables.ipynb #f08c421d
 _HEADING = r"(?i)\W?(\w+_)?(stim(ulus|uli)?|ima?ge?|pic(ture)?|photo|file|condition)[ _]?(file)?(name|path|id)?s?\W?"
 
 
@@ -68,24 +69,28 @@ def _text_cells(path: Path, named: Collection[str]) -> pd.DataFrame:
     }
     start, mark = max(scores, key=scores.__getitem__)
     a_name = mark not in lines[start] and (any(lines[:start]) or not re.fullmatch(_HEADING, lines[start].strip()))
-    if not (count := scores[start, mark][0]) or (count == 1 and a_name):
+    count = scores[start, mark][0]
+    if not count or (count == 1 and a_name):
         if not any(lines) or set(marks) & set("".join(lines[:100])):
             raise _no_header(path, lines[0])
-        lines, start = ["stim_file", *lines], -1
+        lines = ["stim_file", *lines]
+        start = -1
     reader = csv.reader(io.StringIO("\n".join(lines[max(start, 0) :])), delimiter=mark, skipinitialspace=True)
     return _table(next(reader), ((f"{path.name}, line {start + reader.line_num}", row) for row in reader), named)
 
-# %% ../../nbs/readers/02_tables.ipynb #201d026c
+# %% ../../nbs/readers/02_tables.ipynb #17418b81
 def _sheets(path: Path) -> dict[str, list[list[str]]]:
     import openpyxl
 
-    results, sheets = openpyxl.load_workbook(path, data_only=True), {}
+    results = openpyxl.load_workbook(path, data_only=True)
+    sheets = {}
     for sheet in openpyxl.load_workbook(path).worksheets:
         if sheet.max_row * sheet.max_column > 10 * MAX_TRIALS:
             raise InputError(f"{path}: the sheet {sheet.title!r} spans {sheet.dimensions}. Save it as CSV.")
         saved = results[sheet.title]
         for cell in (cell for row in sheet.rows for cell in row if cell.data_type in ("f", "e")):
-            if (own := saved[cell.coordinate]).value is None and own.data_type != "str":
+            own = saved[cell.coordinate]
+            if own.value is None and own.data_type != "str":
                 raise InputError(f"{path}: the formula in {cell.coordinate} has no result. Open and save the workbook.")
         rows = [["" if value is None else str(value) for value in row] for row in saved.values]
         for merged in sheet.merged_cells.ranges:
@@ -104,15 +109,17 @@ def _workbook_cells(path: Path, named: Collection[str]) -> pd.DataFrame:
     name, *others = (name for name, own in scores.items() if max(own)[0] == most)
     if others:
         raise InputError(f"{path} has events in the sheets {listed([name, *others])}. Save one alone, or join them.")
-    start, rows = scores[name].index(max(scores[name])), sheets[name]
+    start = scores[name].index(max(scores[name]))
+    rows = sheets[name]
     return _table(rows[start], ((f"{path.name}, row {n + 1}", rows[n]) for n in range(start + 1, len(rows))), named)
 
-# %% ../../nbs/readers/02_tables.ipynb #d4bc80b4
+# %% ../../nbs/readers/02_tables.ipynb #9a0eb528
 def read_cells(path: Path, named: Collection[str] = ()) -> pd.DataFrame:
     "A table's cells as text, indexed by where they stand in the file. `named` are columns that its header has."
     workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     with reading(path, "Save it again as .xlsx or CSV." if workbook else "Check its quotation marks."):
-        size, limit = protect(path).stat().st_size, 2**25 if workbook else 2**28
+        size = protect(path).stat().st_size
+        limit = 2**25 if workbook else 2**28
         if workbook:
             with zipfile.ZipFile(path) as archive:
                 size = sum(member.file_size for member in archive.infolist())

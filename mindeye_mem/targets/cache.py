@@ -27,7 +27,7 @@ from ..files import flush, stamp
 from .encoders import Encoder
 from ..types import Array
 
-# %% ../../nbs/targets/02_cache.ipynb #c7732324
+# %% ../../nbs/targets/02_cache.ipynb #5c0d91e8
 _LINE = 41  # 32 digits of the digest, 8 of the checksum, and a newline
 
 
@@ -37,7 +37,8 @@ def _line(digest: str, row: bytes) -> bytes:
 
 def _row_count(folder: Path, row_bytes: int) -> int:
     "The rows that have been written in full, with their lines."
-    index, rows = folder / "index.txt", folder / "rows.f16"
+    index = folder / "index.txt"
+    rows = folder / "rows.f16"
     if not (index.exists() and rows.exists()):
         return 0
     return min(index.stat().st_size // _LINE, rows.stat().st_size // row_bytes)

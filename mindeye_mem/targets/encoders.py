@@ -76,7 +76,7 @@ def _pixel_tokens(size: int, plain: bool = False) -> Encoder:
         name, size, nn.Identity(), lambda pictures: F.unfold(gain * (pictures - 0.5), patch, stride=patch).mT
     )
 
-# %% ../../nbs/targets/01_encoders.ipynb #15f13d4b
+# %% ../../nbs/targets/01_encoders.ipynb #5bbc45d3
 def _unit_class(tokens: Tensor) -> Tensor:
     return tokens.float() / tokens[:, :1].float().square().sum(-1, keepdim=True).sqrt()
 
@@ -103,7 +103,9 @@ def _clip(model: str, weights: str | None, plain: bool = False) -> Encoder:
 
 
 def _washed_out_clip(visual: Any) -> Encoder:
-    visual.output_tokens, setup, side = True, visual.preprocess_cfg, visual.image_size[0]
+    visual.output_tokens = True
+    setup = visual.preprocess_cfg
+    side = visual.image_size[0]
 
     def encode(pictures: Tensor) -> Tensor:
         with _half(pictures, len(visual.proj)):
@@ -113,11 +115,12 @@ def _washed_out_clip(visual: Any) -> Encoder:
     activation = type(visual.transformer.resblocks[0].mlp.gelu).__name__
     return Encoder(f"washed-out clip {activation} {tuple(setup['mean'])} {tuple(setup['std'])}", side, visual, encode)
 
-# %% ../../nbs/targets/01_encoders.ipynb #b82e3852
+# %% ../../nbs/targets/01_encoders.ipynb #c4a1f361
 def clip_encoder(visual: Any) -> Encoder:
     "The tokens of an open_clip vision transformer."
     activation = type(visual.transformer.resblocks[0].mlp.gelu).__name__
-    visual.output_tokens, setup = True, visual.preprocess_cfg
+    visual.output_tokens = True
+    setup = visual.preprocess_cfg
 
     def encode(pictures: Tensor) -> Tensor:
         with _half(pictures, len(visual.proj)):
@@ -129,11 +132,12 @@ def clip_encoder(visual: Any) -> Encoder:
         f"clip {activation} {tuple(setup['mean'])} {tuple(setup['std'])}", visual.image_size[0], visual, encode
     )
 
-# %% ../../nbs/targets/01_encoders.ipynb #4aaeecc1
+# %% ../../nbs/targets/01_encoders.ipynb #84931108
 def complete(kind: Any, name: str, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
     "A frozen transformers or diffusers model of this `kind`. One that lacks any weight is refused."
     net, report = kind.from_pretrained(name, output_loading_info=True, **options)
-    if absent := [*report["missing_keys"], *report["mismatched_keys"]]:
+    absent = [*report["missing_keys"], *report["mismatched_keys"]]
+    if absent:
         raise InputError(f"{name} lacks the weights {listed(absent, 3)}. Is it the right kind of model?")
     return frozen(nn.Module.to(net, dtype))
 
@@ -143,7 +147,8 @@ def _dino(name: str, grid: int, plain: bool = False) -> Encoder:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    if not (kind := AutoConfig.from_pretrained(name).model_type).startswith("dinov2"):
+    kind = AutoConfig.from_pretrained(name).model_type
+    if not kind.startswith("dinov2"):
         raise InputError(f"{name} is a {kind} model. Expected DINOv2, or a CLIP model in open_clip's format.")
     net = complete(AutoModel, name, attn_implementation="sdpa" if torch.cuda.is_available() else "eager")
 
@@ -197,7 +202,7 @@ class Codec(Encoder):
             parts = [self.inverse(part.float()) for part in latents.split(16)]
         return torch.cat(parts).float().clamp(0, 1)
 
-# %% ../../nbs/targets/01_encoders.ipynb #e6c36374
+# %% ../../nbs/targets/01_encoders.ipynb #5259de8f
 def load_codec(name: str, size: int, legacy: bool = False, deviations: bool = False) -> Codec:
     "The VAE `name`: a hub name, a folder or `none`. `deviations` appends the posterior's as more channels."
     if name == "none":
@@ -233,7 +238,8 @@ _VAE_BLOCKS = {"down": "DownEncoder", "up": "UpDecoder"}
 
 def vae_codec(vae: Any, size: int, legacy: bool = False, deviations: bool = False) -> Codec:
     "The codec of a diffusers `AutoencoderKL`."
-    if size % (factor := 2 ** (len(vae.config.block_out_channels) - 1)):
+    factor = 2 ** (len(vae.config.block_out_channels) - 1)
+    if size % factor:
         raise InputError(f"--image_size is {size}, but this VAE needs a multiple of {factor}.")
     scale, span = (1.0, 1) if legacy else (vae.config.scaling_factor, 2)
 

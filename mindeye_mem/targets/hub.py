@@ -19,7 +19,7 @@ _TERMS = {
 }
 _ADVICE = "Without internet, name a local file, or run `mindeye_mem prepare` on a login node first."
 
-# %% ../../nbs/targets/00_hub.ipynb #e63339b1
+# %% ../../nbs/targets/00_hub.ipynb #7a1a6177
 def published_file(name: PathLike) -> Path:
     "The local file `name`, or else the hub's, which is fetched once."
     path = user_path(name)
@@ -28,9 +28,11 @@ def published_file(name: PathLike) -> Path:
             return path.resolve(strict=True)
     import huggingface_hub as hub
 
-    repository, file = "/".join(path.parts[:2]), "/".join(path.parts[2:])
+    repository = "/".join(path.parts[:2])
+    file = "/".join(path.parts[2:])
     kind = "dataset" if repository in _DATASETS else "model"
-    if isinstance(found := hub.try_to_load_from_cache(repository, file, repo_type=kind), str):
+    found = hub.try_to_load_from_cache(repository, file, repo_type=kind)
+    if isinstance(found, str):
         return Path(found)
     with reading(f"{name}, here or on the hub", _ADVICE):
         size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, repo_type=kind)).size or 0

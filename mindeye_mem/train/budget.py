@@ -35,7 +35,7 @@ def activations(model: nn.Module, *inputs: Tensor) -> int:
         hook.remove()
     return sum(sizes) // len(inputs[0])
 
-# %% ../../nbs/train/07_budget.ipynb #f3bac7c0
+# %% ../../nbs/train/07_budget.ipynb #701b0d1d
 @dataclass(frozen=True)
 class Budget:
     "What a run needs, in bytes, apart from its data."
@@ -49,7 +49,8 @@ class Budget:
 def estimate_budget(model: nn.Module, config: EngineConfig, team: Team, per_row: int = 0) -> Budget:
     "The needs of one rank, given the activations `per_row` of a batch."
     total = sum(p.numel() for p in model.parameters())
-    if not (trained := sum(p.numel() for p in model.parameters() if p.requires_grad)):
+    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+    if not trained:
         return Budget(total, 4 * total, 4 * total, 0)
     mixed = choose_precision(config.precision, team.device, model) != torch.float32
     shards = team.size if sharded(team) else 1
@@ -62,7 +63,7 @@ def estimate_budget(model: nn.Module, config: EngineConfig, team: Team, per_row:
     host = checkpoint if config.ckpt_saving else 4 * total
     return Budget(total, state + passing, 4 * total + count * checkpoint, host)
 
-# %% ../../nbs/train/07_budget.ipynb #4d687766
+# %% ../../nbs/train/07_budget.ipynb #4d5a36cc
 _Net = TypeVar("_Net", bound=nn.Module)
 
 
@@ -70,7 +71,8 @@ def check_fits(model: nn.Module, config: EngineConfig, team: Team) -> None:
     "Refuse a model that cannot train even on one row at a time."
     budget = estimate_budget(model, config, team)
     for need, device in [(budget.memory, team.device), (4 * budget.parameters, None)]:
-        if need > (free := free_memory(device))[0]:
+        free = free_memory(device)
+        if need > free[0]:
             raise InputError(
                 f"The model has {budget.parameters:,} parameters and needs {size_text(need)} before any data, but "
                 f"{free[1]}. Choose a smaller --preset or --width, ask for more memory, or shard over several GPUs."
@@ -85,7 +87,7 @@ def allocate(build: Callable[[], _Net], config: EngineConfig, team: Team) -> _Ne
     with seeded(team.device, config.seed):
         return build()
 
-# %% ../../nbs/train/07_budget.ipynb #d384050a
+# %% ../../nbs/train/07_budget.ipynb #91b5e374
 def check_disks(*needs: tuple[Path, int]) -> None:
     "Warn if so many more bytes will not fit into these folders, which may share a disk."
     disks: dict[int, tuple[Path, int]] = {}
@@ -94,7 +96,8 @@ def check_disks(*needs: tuple[Path, int]) -> None:
         disk = existing.stat().st_dev
         disks[disk] = (existing, size + disks.get(disk, (existing, 0))[1])
     for folder, size in disks.values():
-        if size > (left := shutil.disk_usage(folder).free):
+        left = shutil.disk_usage(folder).free
+        if size > left:
             sizes = f"it needs {size_text(size)}, and {size_text(left)} are free"
             warn(f"The run will not fit on the disk of {folder}: {sizes}.")
 

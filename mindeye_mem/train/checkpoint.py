@@ -85,12 +85,13 @@ def _verified(folder: Path) -> dict[str, Any]:
                 raise ValueError(f"{name} is truncated or corrupt")
     return dict(manifest["position"])
 
-# %% ../../nbs/train/04_checkpoint.ipynb #fba2deca
+# %% ../../nbs/train/04_checkpoint.ipynb #2fec2ff0
 class Checkpoints:
     "A run's `checkpoints` folder."
 
     def __init__(self, folder: Path, keep: int = 2) -> None:
-        self.folder, self.keep = folder, keep
+        self.folder = folder
+        self.keep = keep
         self._pool = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -114,7 +115,8 @@ class Checkpoints:
 
     def wait(self) -> None:
         "Wait until the last save is complete."
-        writing, self._writing = self._writing, None
+        writing = self._writing
+        self._writing = None
         try:
             if writing:
                 writing.result()

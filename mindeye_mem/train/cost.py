@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-# %% ../../nbs/train/10_cost.ipynb #2b9668d9
+# %% ../../nbs/train/10_cost.ipynb #1436a760
 def _numbers(values: Any) -> int:
     return sum(leaf.numel() for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
 
@@ -23,7 +23,8 @@ class _Traffic(TorchDispatchMode):
     numbers = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
         if name in ("index", "index_select", "embedding", "gather"):
             self.numbers += 2 * _numbers(result)
         elif not (func.is_view or "empty" in name or name in ("_to_copy", "_unsafe_view")):

@@ -23,7 +23,7 @@ from .task import Batch, Plan, Step, Task
 from .team import sharded, spread
 from .updater import Updater
 
-# %% ../../nbs/train/08_stepper.ipynb #fa86b0a8
+# %% ../../nbs/train/08_stepper.ipynb #6ab6a59e
 def _reseed(device: torch.device, *keys: int) -> None:
     "Seed torch's generators for the CPU and `device` from some integers."
     seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
@@ -36,7 +36,8 @@ def _reseed(device: torch.device, *keys: int) -> None:
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     "Run a block from `seed`, with TF32 and cuDNN's autotuner on."
     with ExitStack() as restore, torch.random.fork_rng([device] if device.type == "cuda" else []):
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        matmul = torch.backends.cuda.matmul
+        cudnn = torch.backends.cudnn
         restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = True
         if matmul.fp32_precision == "none":  # the older switch sets both, and torch refuses to have them differ
@@ -57,7 +58,7 @@ def _compiled(task: nn.Module) -> Any:
 
     return forward
 
-# %% ../../nbs/train/08_stepper.ipynb #b33cd66c
+# %% ../../nbs/train/08_stepper.ipynb #a6055c00
 class Stepper:
     "Runs the steps of a plan on a task."
 
@@ -114,7 +115,8 @@ class Stepper:
         _reseed(self.device, seed, 2, number, self.task.team.rank)
         parts = np.array_split(picks, max(1, min(self.config.grad_accum, len(picks) // 2)))
         for part in parts:
-            batch, weight = self.task.draw(part, step), len(part) / len(picks)
+            batch = self.task.draw(part, step)
+            weight = len(part) / len(picks)
             with nullcontext() if part is parts[-1] else getattr(self.eager, "no_sync", nullcontext)():
                 with self.autocast():
                     loss, scalars = self.forward(batch)

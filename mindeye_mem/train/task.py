@@ -40,7 +40,7 @@ class Validation:
     score: float | None = None
     picture: Image | None = None
 
-# %% ../../nbs/train/02_task.ipynb #99b906c8
+# %% ../../nbs/train/02_task.ipynb #3d9c16f6
 class Task(nn.Module):
     "A method. `model` is what is trained and saved, and `examples` the size of an epoch."
 
@@ -49,7 +49,9 @@ class Task(nn.Module):
 
     def __init__(self, model: nn.Module, examples: int, team: Team) -> None:
         super().__init__()
-        self.model, self.examples, self.team = model, examples, team
+        self.model = model
+        self.examples = examples
+        self.team = team
 
     def draw(self, picks: Array, step: Step) -> Batch:
         "This rank's share of the batch of examples `picks`, on the device."

@@ -21,7 +21,7 @@ from ..files import atomic, write_text
 from ..runs import Run
 from ..settings import JobConfig
 
-# %% ../../nbs/train/05_tracking.ipynb #70781c16
+# %% ../../nbs/train/05_tracking.ipynb #1ac0fb08
 def check_trackers(config: JobConfig) -> None:
     "Refuse a tracker that is not installed."
     if config.tensorboard and not importlib.util.find_spec("tensorboard"):
@@ -35,7 +35,8 @@ def _start_trackers(run: Run, config: JobConfig, step: int) -> list[Any]:
 
     trackers = []
     if config.wandb_log:
-        if not (saved := run.path / "wandb_id.txt").exists():
+        saved = run.path / "wandb_id.txt"
+        if not saved.exists():
             write_text(saved, uuid.uuid4().hex[:16])
         options = {"id": saved.read_text(), "resume": "allow", "name": run.path.name, "dir": run.path}
         trackers.append(WandBTracker(config.wandb_project, config=config.model_dump(), **options))

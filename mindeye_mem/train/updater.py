@@ -30,7 +30,7 @@ def choose_precision(name: str, device: torch.device, model: nn.Module | None = 
         return types.get(name, torch.bfloat16 if large and cpu_has_bf16() else torch.float32)
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
-# %% ../../nbs/train/03_updater.ipynb #05ca8552
+# %% ../../nbs/train/03_updater.ipynb #8edbeded
 _FIRST_SCALE = 2.0**14
 
 
@@ -38,7 +38,9 @@ class Updater:
     "All that turns gradients into new weights."
 
     def __init__(self, task: Task, config: OptimConfig) -> None:
-        self.model, self.config, device = task.model, config, task.team.device
+        self.model = task.model
+        self.config = config
+        device = task.team.device
         self.dtype = choose_precision(config.precision, device, task.model)
         self.parameters = {name: p for name, p in task.model.named_parameters() if p.requires_grad}
         if not self.parameters:

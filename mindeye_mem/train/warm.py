@@ -36,13 +36,14 @@ def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
         state = next((content[key] for key in ("model_state_dict", "state_dict", "model") if key in content), content)
         return {name.removeprefix("module."): value for name, value in state.items() if isinstance(value, Tensor)}
 
-# %% ../../nbs/train/06_warm.ipynb #2766acde
+# %% ../../nbs/train/06_warm.ipynb #bca835a4
 def warm_start(model: nn.Module, path: PathLike, skip: Sequence[str] = (), padded: Sequence[str] = ()) -> set[str]:
     """Copy each tensor whose name and shape match, unless its name holds one of `skip`. Return the names copied.
 
     A tensor whose name holds one of `padded` may differ in how many unused columns it ends with.
     """
-    theirs, ours = read_any_weights(path), model.state_dict()
+    theirs = read_any_weights(path)
+    ours = model.state_dict()
     both = theirs.keys() & ours.keys()
     for name in (name for name in both if any(part in name for part in padded)):
         theirs[name] = F.pad(theirs[name], (0, ours[name].shape[-1] - theirs[name].shape[-1]))
