@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from test_bold import write_scans
 
+import mindeye_mem as mm
 from mindeye_mem.cli import parser
 from mindeye_mem.presets import resolve
 from mindeye_mem.settings.decoder import DecodeConfig
@@ -29,6 +30,12 @@ KINDS = {
 def prose(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+
+
+def outputs(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    saved = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
+    return "".join("".join(data.get("text/markdown", "")) for data in saved)
 
 
 def test_the_guides_commands_parse():
@@ -53,7 +60,7 @@ def test_flags_in_the_prose_exist(pattern):
 
 SMALLER = {  # flags that are put after a guide's own, so that its commands take seconds
     "simulate": "--trials 600 --voxels 30 --image_size 8",
-    "train": "--preset tiny --max_steps 2 --num_past 2",
+    "train": "--preset tiny --max_steps 2 --num_past 2 --valid_fraction 0.1",
     "pretrain": "--max_steps 2 --num_past 2",
     "compare": "--max_steps 2 --num_past 2 --seeds 1 --memories filter --arms",
     "train-generator": "--max_steps 2 --width 32 --feature_net none --align_weight 0",
@@ -109,3 +116,16 @@ def test_the_guides_from_the_scanner_to_a_paper_run(cli, real_data):
     run_guide(cli, "cross_validation")
     assert list(Path("haxby_result/figures").glob("*.pdf"))
     assert "Mean" in Path("table.tex").read_text()
+
+
+def test_the_saved_reference_and_interface_pages_are_current():
+    """The site shows their saved tables. If this fails, run those two notebooks."""
+    reference, interface = (outputs(NOTEBOOKS / name) for name in ("guides/reference.ipynb", "14_api.ipynb"))
+    for command in parser()._subparsers._group_actions[0].choices.values():
+        for action in command._actions:
+            if action.option_strings and action.dest not in ("help", "config", "cpu", "figures"):
+                assert f"`--{action.dest}`" in reference
+                assert action.help.partition(" [")[0] in reference.replace("\\", "")
+    for name in mm.__all__:
+        assert f"[mm.{name}]" in interface
+    assert all(f"`.{method}" in interface for method in dir(mm.Decoder) if not method.startswith("_"))

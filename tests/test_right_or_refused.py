@@ -145,7 +145,7 @@ def test_a_run_holds_no_betas():
     files = [path for folder in ("run", "shared") for path in Path(folder).rglob("*") if path.is_file()]
     assert not any(train.betas[5].tobytes() in path.read_bytes() for path in files)
     assert np.array_equal(model.split().test.betas, test.betas)
-    with pytest.raises(mm.InputError, match="comes without data"):
+    with pytest.raises(mm.InputError, match="no data with"):
         mm.load("shared").split()
 
 
