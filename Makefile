@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n_workers 2
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 gpu: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu.py

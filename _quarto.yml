@@ -75,5 +75,7 @@ website:
         contents: "pretraining/*.ipynb"
       - section: Analysis
         contents: "analysis/*.ipynb"
+      - section: Commands
+        contents: "commands/*.ipynb"
       - section: Interface
         contents: "/1*.ipynb"

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['run_at', 'Estimator', 'complete_split', 'data_settings', 'refuse_data_settings', 'TrialsEstimator']
 
-# %% ../nbs/10_estimator.ipynb #733f4bac
+# %% ../nbs/10_estimator.ipynb #54bbe371
 import inspect
+import itertools
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -91,14 +92,13 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #d3615e4b
+# %% ../nbs/10_estimator.ipynb #5275dc79
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
     def __init__(self, preset: str | None = None, **settings: Any) -> None:
         super().__init__(preset, **settings)
         self._run: Run | None = None
-        self._source: Estimator | None = None
         self._trials: Trials | None = None  # the study that it was fitted on, if no file holds that
         self._options: dict[str, Any] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -108,28 +108,30 @@ class Estimator(_Settings):
         self._options = options
         return self
 
-    def _temporary_runs(self) -> dict[Path, dict[Path, bytes]]:
-        if not (self._run and self._scratch and self.path.is_relative_to(self._scratch.name)):
-            return {}
-        files = {path.relative_to(self.path): path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
-        return {self.path: files} | (self._source._temporary_runs() if self._source else {})
+    @property
+    def _is_temporary(self) -> bool:
+        "Whether its run, if it gets one, ends with this object."
+        return self._run is None or bool(self._scratch and self.path.is_relative_to(self._scratch.name))
 
     def __getstate__(self) -> tuple[Any, ...]:
         path = self.path if self._is_fitted() else None
-        return self.settings, path, self._options, self._temporary_runs()
+        files = {}
+        if path and self._is_temporary:
+            files = {file.relative_to(path): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+        return self.settings, path, self._options, files
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        settings, path, options, runs = state
+        settings, path, options, files = state
         Estimator.__init__(self, **settings)
-        for old, files in runs.items():
-            new = Path(self._scratch_folder(), old.name)
+        if files:
+            path = Path(self._scratch_folder(), path.name)
             for name, content in files.items():
-                (new / name).parent.mkdir(parents=True, exist_ok=True)
-                (new / name).write_bytes(content)
-            _relocate(new, new)
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+                (path / name).write_bytes(content)
+            _relocate(path, path)
         if path:
             with trusting():  # a pickle can run any code anyway
-                self._open(open_run(Path(self._scratch_folder(), path.name) if runs else path), **options)
+                self._open(open_run(path), **options)
 
     def _scratch_folder(self) -> str:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="mindeye_mem-")
@@ -149,6 +151,13 @@ class Estimator(_Settings):
 
     def _is_fitted(self) -> bool:
         return self._run is not None
+
+    def _home_of_reports(self) -> Path:
+        "The run's folder. A temporary one would take its reports with it, so they get a new folder here."
+        if not self._is_temporary:
+            return self.path
+        numbered = (Path(f"report-{number}") for number in itertools.count(1))
+        return next(folder for folder in numbered if not folder.exists())
 
     def _not_fitted(self) -> InputError:
         return InputError(
@@ -178,15 +187,18 @@ class Estimator(_Settings):
         new = user_path(path).absolute()
         if new.resolve().is_relative_to(old.resolve()):
             raise InputError(f"{path} is, or lies within, the run's own folder. Choose a new one elsewhere.")
-        has_data = (
-            self._trials or self._source or (old / "data").exists() or self._require_run().facts.get("simulation")
-        )
-        if data and not has_data and not any(map(self._require_run().settings.get, ("data_path", "betas", "demo"))):
+        decoder = Path()  # within the run: a generator may hold the runs that it was built on
+        while (old / decoder / "source").is_dir():
+            decoder /= "source"
+        run = Run(old / decoder)
+        holds_them = (run.path / "data").exists() or run.facts.keys() & {"simulation", "source"}
+        names_them = any(map(run.settings.get, ("data_path", "betas", "demo")))
+        if data and not (self._trials or holds_them or names_them):
             raise InputError("This object no longer has its trials, as after loading or pickling. Leave out `data`.")
         with new_folder(new) as partial:
             shutil.copytree(old, partial, ignore=None if data else shutil.ignore_patterns("data"), dirs_exist_ok=True)
-            if data and self._trials and not self._source and not (partial / "data").exists():
-                write_study(self._trials, partial / "data")
+            if data and self._trials and "source" not in run.facts and not (run.path / "data").exists():
+                write_study(self._trials, partial / decoder / "data")
             _relocate(partial, new)
         return self._open(open_run(new), **self._options)
 

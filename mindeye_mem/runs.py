@@ -98,7 +98,7 @@ def moved_settings(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     }
     return {**settings, **inside, "output_dir": str(new.parent), "model_name": new.name}
 
-# %% ../nbs/07_runs.ipynb #103916b2
+# %% ../nbs/07_runs.ipynb #7ac1c7ab
 @dataclass(frozen=True)
 class Run:
     "A run's folder."
@@ -118,7 +118,12 @@ class Run:
     @property
     def format(self) -> Format:
         "The traits of its format."
-        return FORMATS[self.facts["format"]]
+        number = self.facts.get("format")
+        if number not in FORMATS:
+            raise InputError(
+                f"{self.path} has format {number}; this version reads up to {FORMAT}. Upgrade mindeye_mem."
+            )
+        return FORMATS[number]
 
     @property
     def crops(self) -> bool:
@@ -147,7 +152,7 @@ class Run:
         path = self.path / "log.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
-# %% ../nbs/07_runs.ipynb #cf6056b4
+# %% ../nbs/07_runs.ipynb #06c192dd
 _FITTED = ["*.safetensors", "choices.json", "split.tsv", "inherited.tsv", "mean_picture.npy", "grid-*.npz"]
 
 
@@ -165,19 +170,20 @@ def _verify(run: Run) -> None:
     listing = run.path / "checksums.json"
     for name, expected in (read_json(listing) if listing.exists() else {}).items():
         path = run.path / name
-        if path.exists() and _remembered_checksum(path, stamp(path)) != expected:
+        if not path.exists() and name in ("model.safetensors", "join.safetensors"):
+            continue  # the run is unfinished, and resuming writes them
+        if not path.exists():
+            raise InputError(f"{path} is missing. Copy the whole run again, or train it anew.")
+        if _remembered_checksum(path, stamp(path)) != expected:
             raise InputError(f"{path} is damaged: it is not as training left it. Copy the run again, or train it anew.")
 
-# %% ../nbs/07_runs.ipynb #67a20528
+# %% ../nbs/07_runs.ipynb #62591bd6
 def open_run(path: PathLike, *kinds: str, finished: bool = True) -> Run:
     "The run at `path`, which must be one of `kinds` if any are named."
     run = Run(user_path(path, "The run"))
     if not (run.path / "run.json").is_file():
         raise InputError(f"{path} is not a run folder: it has no run.json. Runs are in OUTPUT_DIR/MODEL_NAME.")
-    if run.facts.get("format") not in FORMATS:
-        raise InputError(
-            f"{path} has format {run.facts.get('format')}; this version reads up to {FORMAT}. Upgrade mindeye_mem."
-        )
+    run.format  # an unknown one is refused before anything else is read
     if kinds and run.facts["kind"] not in kinds:
         raise InputError(f"{path} is a {run.facts['kind']} run, but a {' or '.join(kinds)} run is needed here.")
     if finished and not run.finished:

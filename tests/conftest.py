@@ -2,6 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
 from mindeye_mem.cli import main
 
@@ -18,6 +20,17 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def save_blank(figure, file, **options):
+    Image.new("RGB", (8, 8)).save(file, "png")
+
+
+@pytest.fixture(autouse=True)
+def blank_plots(request, monkeypatch):
+    """Turning a report's plots into pixels is a third of a small run. Tests that look at them are marked `draws`."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(Figure, "savefig", save_blank)
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import save_blank
+from matplotlib.figure import Figure
 
 from mindeye_mem._examples import small_clip
 from mindeye_mem.cli import main
@@ -31,6 +33,7 @@ def child(arguments, environment, folder, file_limit):
     os.chdir(folder)
     os.environ |= environment
     torch.set_num_threads(1)
+    Figure.savefig = save_blank
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     with Path(f"rank{environment.get('RANK', 0)}.err").open("w", buffering=1) as sys.stderr:

@@ -21,6 +21,7 @@ def test_the_bars_are_significant(real_data):
     assert result.score > 0.3
 
 
+@pytest.mark.draws
 def test_haxby_from_the_scans(real_data, cli):
     cli("betas", real_data / "haxby", "--out", "study")
     cli("cross-validate", "--data_path", "study", "--target", "label", "--figures", "pdf", "--out", "result")
@@ -45,6 +46,7 @@ def test_a_held_out_run_never_reaches_the_model(estimator, select_by):
     np.testing.assert_allclose(*scores, atol=1e-4)
 
 
+@pytest.mark.draws
 def test_the_guides_first_example(real_data):
     Path("haxby").symlink_to(real_data / "haxby")
     cells = json.loads((Path(__file__).parents[1] / "nbs/guides/cross_validation.ipynb").read_text())["cells"]
@@ -90,6 +92,7 @@ def test_bad_flags(cli, study, flags, cause):
     assert not Path("result").exists()
 
 
+@pytest.mark.draws
 def test_scores_split_by_a_column_and_their_table(cli, study):
     cli("train", "--data_path", study, "--preset", "tiny", "--design", "ridge", "--model_name", "=1+1")
     cli("eval", "runs/=1+1", "--split_by", "run", "--metrics", "pixcorr", "--figures", "svg")

@@ -99,6 +99,7 @@ def test_the_guide_on_nsd_runs(cli):
     assert Path("runs/direct/report.html").exists()
 
 
+@pytest.mark.draws
 def test_the_guides_from_the_scanner_to_a_paper_run(cli, real_data):
     write_scans(runs=8)
     for path in list(Path("bids").rglob("*task-view*")):
@@ -120,7 +121,7 @@ def test_the_guides_from_the_scanner_to_a_paper_run(cli, real_data):
 
 def test_the_saved_reference_and_interface_pages_are_current():
     """The site shows their saved tables. If this fails, run those two notebooks."""
-    reference, interface = (outputs(NOTEBOOKS / name) for name in ("guides/reference.ipynb", "14_api.ipynb"))
+    reference, interface = (outputs(NOTEBOOKS / name) for name in ("guides/reference.ipynb", "13_api.ipynb"))
     for command in parser()._subparsers._group_actions[0].choices.values():
         for action in command._actions:
             if action.option_strings and action.dest not in ("help", "config", "cpu", "figures"):

@@ -55,6 +55,19 @@ def test_an_old_checkpoint_resumes(cli, monkeypatch):
     )
 
 
+def test_resuming_a_finished_closed_form_changes_no_answer(cli):
+    test = mm.load("ridge").split().test
+    before = mm.load("ridge").predict(test).image
+    cli("train", "--config", "ridge/config.toml", "--resume_from_ckpt")
+    assert np.array_equal(mm.load("ridge").predict(test).image, before)
+
+
+def test_a_run_without_its_split_is_refused():
+    Path("ridge/split.tsv").unlink()
+    with pytest.raises(mm.InputError, match=r"split\.tsv is missing"):
+        mm.load("ridge")
+
+
 @pytest.mark.parametrize("old_runs", [2], indirect=True)
 def test_format_2_gives_probabilities_only_for_a_gallery_that_holds_the_picture():
     encoding = mm.load("encoding")

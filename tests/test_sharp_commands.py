@@ -44,10 +44,12 @@ def test_copies_of_held_out_pictures_teach_the_generator_nothing(cli, quick):
     assert Path("runs/leaky/model.safetensors").read_bytes() == Path("runs/new/model.safetensors").read_bytes()
 
 
-def test_a_pickle_outlives_its_temporary_runs():
+def test_a_pickle_and_a_saved_run_outlive_their_temporary_source():
     train, valid, test = mm.split(mm.simulate(trials=200, voxels=10, image_size=8), valid_fraction=0.3)
     generator = mm.Generator(**SMALL).fit(mm.Ridge("tiny").fit(train, valid))
     expected, content = generator.generate(test), pickle.dumps(generator)
-    for estimator in (generator, generator._source):
-        estimator._scratch.cleanup()
+    temporary = generator._scratch
+    generator.save("kept", data=True)
+    temporary.cleanup()
     assert np.array_equal(pickle.loads(content).generate(test), expected)
+    assert np.array_equal(mm.load("kept").generate(test), expected)

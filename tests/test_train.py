@@ -202,6 +202,7 @@ def test_a_huge_file_is_refused_from_its_header(cli):
     assert "above the limit" in cli("inspect", "--data_path", "betas.npy", status=2)
 
 
+@pytest.mark.draws
 def test_names_stay_text(cli, study, quick):
     shutil.copytree(study, "copy")
     events = pd.read_csv("copy/events.tsv", sep="\t")
@@ -241,3 +242,14 @@ def test_history_scope(scope, reaches_back):
     before = encoding.predict(second_run).image
     trials.recording.betas[: second_run.rows[0]] += 5
     assert np.array_equal(encoding.predict(second_run).image, before) != reaches_back
+
+
+def test_an_unsaved_decoders_report_outlives_it_and_can_be_added_to():
+    train, _, test = mm.split(mm.simulate(trials=200, voxels=10, image_size=8))
+    ridge = mm.Ridge("tiny").fit(train)
+    page = ridge.report(test, metrics="pixcorr")
+    assert ridge.path.exists()
+    ridge.report(test, page.parent, metrics="ssim")
+    del ridge
+    assert page.parent == Path("report-1")
+    assert "pixcorr" in (page.parent / "metrics.json").read_text()

@@ -5,28 +5,36 @@
 # %% auto #0
 __all__ = ['Describe', 'thumbnails', 'unit_rows', 'reach', 'design_reach', 'leaks_drift']
 
-# %% ../../nbs/data/10_neighbours.ipynb #9bd40b7c
+# %% ../../nbs/data/10_neighbours.ipynb #e498eb60
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from .arrays import thinned
 from .history import run_numbers
+from .stimuli import Stimuli
 from .trials import Trials
 from ..types import Array
 
-# %% ../../nbs/data/10_neighbours.ipynb #3eafc433
+# %% ../../nbs/data/10_neighbours.ipynb #8fee4600
 Describe: TypeAlias = Callable[[Trials], Array]  # gives a (trials, features) row for each trial
+
+
+_thumbnails: WeakKeyDictionary[Stimuli, dict[int, Array]] = WeakKeyDictionary()  # several checks ask for the same
 
 
 def thumbnails(trials: Trials) -> Array:
     "Each labelled trial's picture at 8 x 8 pixels, as a flat row."
-    images, picture = np.unique(trials.images, return_inverse=True)
-    return np.asarray(trials.stimuli.load(images, 8).flatten(1).numpy()[picture])
+    known = _thumbnails.setdefault(trials.stimuli, {})
+    missing = np.setdiff1d(trials.images, list(known))
+    if len(missing):
+        known.update(zip(missing, trials.stimuli.load(missing, 8).flatten(1).numpy()))
+    return np.array([known[image] for image in trials.images])
 
 
 def unit_rows(rows: Array) -> Array:

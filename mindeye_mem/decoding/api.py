@@ -40,7 +40,7 @@ from ..runs import Run
 from ..settings.decoder import DecodeConfig
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/16_api.ipynb #861f1c48
+# %% ../../nbs/decoding/16_api.ipynb #c5a6da68
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -116,8 +116,11 @@ class Decoder(TrialsEstimator):
         pool: int = POOL,
         split_by: Sequence[str] | str = (),
     ) -> Path:
-        "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
-        folder = user_path(out or report_folder(self._fitted, trials, self.path))
+        """Write `report.html`, `metrics.json` and `trials.csv`, and return the first.
+
+        They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
+        """
+        folder = user_path(out or report_folder(self._fitted, trials, self._home_of_reports()))
         report(self._fitted, trials, folder, metrics, pool, split_by)
         return folder / "report.html"
 

@@ -79,16 +79,15 @@ def _scaler(config: FitConfig, train: Trials) -> Scaler:
             scaler.gains[subject] = source.gains[subject]
     return scaler
 
-# %% ../../nbs/decoding/09_fit.ipynb #bc645282
+# %% ../../nbs/decoding/09_fit.ipynb #66274395
 def _unfitted(parts: Split, train: Trials, config: DecodeConfig, inherited: Sequence[pd.DataFrame]) -> FittedDecoder:
     "`train` are the trials that it will learn from."
     may_standardise = config.standardise_runs is None and config.has_encoding_model and config.slots
     if not (config.standardise_runs or may_standardise):
         check_run_scales(train)
     frozen = frozen_networks(config, train, cache_folder(config.cache_dir), join_team().device)
+    frozen.load(with_bands=config.has_encoding_model)
     facts: Facts = {"image_encoder": frozen.encoder.key, "vae": frozen.codec.key, "image_size": frozen.codec.size}
-    if config.has_encoding_model:
-        frozen.bands  # it is loaded now, so that a failed download shows at once
     if config.pretrained:
         facts |= pretrained_facts(config, parts.test)
 

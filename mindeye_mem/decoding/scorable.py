@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['run_caveats', 'scorable', 'scorable_by_subject', 'scored_fingerprint']
 
-# %% ../../nbs/decoding/11_scorable.ipynb #3e53ddba
+# %% ../../nbs/decoding/11_scorable.ipynb #6bfa470c
+import json
+
 import numpy as np
 import pandas as pd
 
@@ -86,7 +88,7 @@ def scorable(fitted: FittedDecoder, trials: Trials) -> Trials:
             warn(caveat)
     return framed(trials, fitted.frozen.crop)
 
-# %% ../../nbs/decoding/11_scorable.ipynb #fa7938f2
+# %% ../../nbs/decoding/11_scorable.ipynb #7d8e2e3d
 def scorable_by_subject(fitted: FittedDecoder, trials: Trials) -> list[Trials]:
     "Each subject's scorable trials."
     trials = scorable(fitted, trials)
@@ -95,6 +97,9 @@ def scorable_by_subject(fitted: FittedDecoder, trials: Trials) -> list[Trials]:
 
 def scored_fingerprint(fitted: FittedDecoder, trials: Trials, *more: object) -> str:
     "A fingerprint of the decoder's data and settings, the labelled trials with their pictures, and `more`."
-    settings = fitted.config.model_dump(exclude={*fitted.config.marked("place"), "model_name", "trust"})
+    settings = fitted.config.model_dump(
+        exclude={*fitted.config.marked("place"), "model_name", "trust", "resume_from_ckpt"}
+    )
     shown = _pictures(fitted, trials.labelled).tolist()
-    return fingerprint(dict(fitted.provenance.facts), settings, scored_digest(trials), shown, *more)
+    facts = {key: value for key, value in fitted.provenance.facts.items() if key not in ("format", "kind")}
+    return fingerprint(json.dumps(facts, sort_keys=True), settings, scored_digest(trials), shown, *more)

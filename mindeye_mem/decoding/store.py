@@ -6,7 +6,7 @@
 __all__ = ['save_provenance', 'saved_scaler', 'save_linear_models', 'saved_choices', 'save_token_blends', 'load_token_blends',
            'save_weightings', 'remapped', 'load_decoder', 'save_decoder']
 
-# %% ../../nbs/decoding/08_store.ipynb #33c42370
+# %% ../../nbs/decoding/08_store.ipynb #8ba2472f
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from ..datasets.write import write_map
 from .model import FittedDecoder, Weighting, usual_weighting
 from ..designs import DESIGNS
 from ..devices import default_device
-from ..errors import reading
+from ..errors import InputError, reading
 from ..files import PathLike, atomic, cache_folder, read_json, write_array, write_json, write_text
 from ..linear.cleaning import Cleaner
 from ..linear.confidence import Confidence
@@ -46,17 +46,22 @@ from ..targets.frozen import FrozenNetworks, feature_net_of
 from ..train.checkpoint import Weights, read_weights, write_weights
 from ..types import Subject, subject_label, subject_text
 
-# %% ../../nbs/decoding/08_store.ipynb #0e036cbc
-def save_provenance(run: Run, config: Config, provenance: Provenance, scaler: Scaler) -> None:
-    "Write the splits, the scaler and the masks."
-    write_split(run.path / "split.tsv", provenance.table)
-    write_inherited(run.path, provenance.inherited)
-    scaler.save(run.path / "scaler.safetensors")
-    for subject, grid in provenance.grids.items():
+# %% ../../nbs/decoding/08_store.ipynb #8686861d
+def _save_grids(run: Run, grids: Mapping[Subject, Grid]) -> None:
+    for subject, grid in grids.items():
         if grid.mask.ndim == 3:
             affine = np.zeros(0) if grid.affine is None else grid.affine
             with atomic(run.path / f"grid-{subject}.npz") as partial:
                 np.savez_compressed(partial, mask=grid.mask, affine=affine, order=grid.order)
+
+# %% ../../nbs/decoding/08_store.ipynb #8edae3de
+def save_provenance(run: Run, config: Config, provenance: Provenance, scaler: Scaler) -> None:
+    "Write the splits, the scaler and the masks. A resumed run keeps those that its weights were fitted with."
+    if not run.resumable:
+        write_split(run.path / "split.tsv", provenance.table)
+        write_inherited(run.path, provenance.inherited)
+        scaler.save(run.path / "scaler.safetensors")
+        _save_grids(run, provenance.grids)
     settings = run.settings
     if not provenance.split_follows_settings:
         settings = {key: value for key, value in settings.items() if key not in SPLITTING}
@@ -69,7 +74,7 @@ def saved_scaler(run: PathLike) -> Scaler:
     path = Path(run, "scaler.safetensors")
     return load_scaler(path) if run and path.exists() else Scaler({}, {})
 
-# %% ../../nbs/decoding/08_store.ipynb #460f8444
+# %% ../../nbs/decoding/08_store.ipynb #5cca00d6
 def _load_grids(run: Run) -> dict[Subject, Grid]:
     grids = {}
     for path in run.path.glob("grid-*.npz"):
@@ -84,6 +89,8 @@ def _load_provenance(run: Run, config: DecodeConfig) -> Provenance:
     if not (source.data_path or source.betas) and (run.path / "data").is_dir():
         source = source.changed(data_path=str(run.path / "data"))
     split_file = run.path / "split.tsv"
+    if not split_file.exists() and "imported" not in run.facts:
+        raise InputError(f"{split_file} is missing, and it alone says which trials were learned. Copy the run again.")
     return Provenance(
         name=str(run.path),
         source=source,
@@ -327,10 +334,10 @@ def load_decoder(run: Run, **moved: Any) -> FittedDecoder:
     )
     return remapped(without_tensors, run)
 
-# %% ../../nbs/decoding/08_store.ipynb #3d721d59
+# %% ../../nbs/decoding/08_store.ipynb #f9e0fa92
 def save_decoder(fitted: FittedDecoder, output_dir: PathLike) -> Run:
     "Write a decoder into a new run folder within `output_dir`."
-    config = fitted.config.changed(output_dir=str(output_dir))
+    config = fitted.config.changed(output_dir=str(output_dir), resume_from_ckpt=False)
     with claim(config, "decoder", folder_name(config.preset, config.memory), fitted.provenance.facts) as run:
         save_provenance(run, config, fitted.provenance, fitted.scaler)
         save_linear_models(run, fitted)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Generator', 'Corrector', 'Renderer']
 
-# %% ../../nbs/generation/05_api.ipynb #0019f2ea
+# %% ../../nbs/generation/05_api.ipynb #8d6c9352
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
@@ -31,10 +32,13 @@ from ..runs import Run
 from ..settings.methods import CorrectorConfig, GeneratorConfig, RendererConfig, SamplingConfig
 from ..types import Array
 
-# %% ../../nbs/generation/05_api.ipynb #7b54da08
+# %% ../../nbs/generation/05_api.ipynb #abd72662
 class _Pictures(ABC):
     @abstractmethod
     def _with(self, sampling: dict[str, Any]) -> tuple[PictureSource, SamplingConfig]: ...
+
+    @abstractmethod
+    def _home_of_reports(self) -> Path: ...
 
     @property
     def _fitted(self) -> FittedDecoder:
@@ -65,13 +69,12 @@ class _Pictures(ABC):
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
-        own = chain.run.path / "rendered" if chain.run is chain.fitted.run else chain.run.path
-        folder = user_path(out or report_folder(chain.fitted, trials, own))
+        folder = user_path(out or report_folder(chain.fitted, trials, self._home_of_reports()))
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 
-# %% ../../nbs/generation/05_api.ipynb #563b68ec
-class Generator(_Pictures, Estimator):
+# %% ../../nbs/generation/05_api.ipynb #301c3b73
+class Generator(Estimator, _Pictures):
     "A blockwise flow generator. Fit it on a `Decoder` for stage 1, or on a stage-1 `Generator` for stage 2."
 
     _kind: type[Config] = GeneratorConfig
@@ -93,14 +96,11 @@ class Generator(_Pictures, Estimator):
             raise InputError(
                 f"Expected a fitted Decoder or Generator, not {type(source).__name__}. `load` opens a run."
             )
-        folder = source.path
-        if out is not None and source._scratch and folder.is_relative_to(source._scratch.name):
-            raise InputError(
-                "The source's run is temporary, and this one would need it for good. Call its `save` first."
-            )
-        self._source = source  # which keeps a temporary run alive
+        run = self._fit(self._located(out) | {"source": source.path}, source._trials)
+        if source._is_temporary:  # this run needs it for good, so it takes a copy
+            shutil.copytree(source.path, run.path / "source", dirs_exist_ok=True)
         self._trials = source._trials
-        return self._open(self._fit(self._located(out) | {"source": folder}, source._trials))
+        return self._open(run)
 
 # %% ../../nbs/generation/05_api.ipynb #42ed610b
 class Corrector(Generator):
@@ -109,7 +109,7 @@ class Corrector(Generator):
     _kind = CorrectorConfig
     _fit = staticmethod(fit_corrector)
 
-# %% ../../nbs/generation/05_api.ipynb #8e747b8c
+# %% ../../nbs/generation/05_api.ipynb #102bbf7b
 class Renderer(_Pictures):
     "MindEye2's pretrained picture model, for a `Decoder` of that design. `trust` lets it unpickle its checkpoint."
 
@@ -125,3 +125,6 @@ class Renderer(_Pictures):
         if foreign:
             raise InputError(f"--{min(foreign)} applies to a trained generator, not to MindEye2's renderer.")
         return self._source, config
+
+    def _home_of_reports(self) -> Path:
+        return self.decoder._home_of_reports() / "rendered"

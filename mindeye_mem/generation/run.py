@@ -27,7 +27,7 @@ from ..runs import Run, open_run
 from ..settings.methods import GeneratorConfig, SamplingConfig
 from ..train.checkpoint import loaded
 
-# %% ../../nbs/generation/02_run.ipynb #e23364a7
+# %% ../../nbs/generation/02_run.ipynb #678add40
 def weights_digest(run: Run) -> str:
     "A fingerprint of a run's weights."
     with run.weights.open("rb") as file:
@@ -36,7 +36,7 @@ def weights_digest(run: Run) -> str:
 
 def _source(run: Run) -> Run:
     named = Path(run.settings["source"])
-    for path in (named, run.path.parent / named.name):
+    for path in (run.path / "source", named, run.path.parent / named.name):
         if Run(path).weights.exists() and weights_digest(Run(path)) == run.facts["source"]:
             return open_run(path)
     raise InputError(

@@ -32,7 +32,7 @@ def feature_net_of(config: TargetConfig) -> str:
         return config.feature_net
     return "none" if config.preset == "tiny" or config.image_encoder == "pixels" else "resnet18.a1_in1k"
 
-# %% ../../nbs/targets/05_frozen.ipynb #945856ce
+# %% ../../nbs/targets/05_frozen.ipynb #41567859
 @dataclass(eq=False)
 class FrozenNetworks:
     "The image encoder, the VAE and the feature network of one decoder."
@@ -78,6 +78,10 @@ class FrozenNetworks:
             raise InputError(f"{error} For a weaker model that needs no download, give --feature_net none.") from error
         self._check("feature_net", name, bands)
         return bands
+
+    def load(self, with_bands: bool) -> list[Encoder]:
+        "Load them now, so that a failed download shows at once."
+        return [self.encoder, self.codec, self.bands] if with_bands else [self.encoder, self.codec]
 
     @property
     def layout(self) -> list[tuple[int, int]]:
