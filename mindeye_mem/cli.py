@@ -101,7 +101,7 @@ def _command(commands: Any, name: str, usage: str, text: str, common: str = "", 
     )
     return parser
 
-# %% ../nbs/14_cli.ipynb #784074ca
+# %% ../nbs/14_cli.ipynb #92352165
 _SPLITTING = ("num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _FITTING = "data_path demo subj preset design memory model_name resume_from_ckpt"
 
@@ -114,7 +114,7 @@ def _fitting(commands: Any, name: str, usage: str, text: str, common: str) -> _P
 
 
 def _add_decoding(commands: Any) -> None:
-    train = _fitting(commands, "train", "--data_path FOLDER", "Train a decoder.", _FITTING)
+    train = _fitting(commands, "train", "--data_path FOLDER", "Train a decoder.", f"{_FITTING} pictures")
     train.add_settings(DecodeConfig)
     train.add_rare(figures=True)
 
@@ -160,7 +160,7 @@ def _add_other_methods(commands: Any) -> None:
         parser.add_settings(kind, without=["source"])
         parser.add_rare()
 
-# %% ../nbs/14_cli.ipynb #ddcfcadb
+# %% ../nbs/14_cli.ipynb #3b268003
 def _using(commands: Any, name: str, usage: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
     parser = _command(
         commands, name, usage, text, "data_path subj", "The data are the run's own, unless others are named."
@@ -189,9 +189,11 @@ def _add_using(commands: Any) -> None:
     absent = "The chance that the gallery lacks a picture (default: 0.5 with --gallery)."
     add("--absent", type=float, metavar="P", help=absent)
 
-    text = "Sample sharp pictures from a generator or a MindEye2 decoder."
+    text = "Reconstruct the pictures, from the run of any decoder or generator."
     generate = _using(commands, "generate", "RUN --out FOLDER", text, SamplingConfig, RendererConfig)
     generate.add_out("FOLDER", "A new folder for the pictures.")
+    library = "A decoder's library, to borrow detail from, or none (default: the run's)."
+    generate.first.add_argument("--pictures", metavar="FOLDER", help=library)
 
 
 def _add_eval(commands: Any) -> None:

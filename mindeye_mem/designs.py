@@ -23,7 +23,7 @@ class Design:
     by_preset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and over those
     inherited: Collection[str] = ()  # the settings that `--init_from` such a run brings along
 
-# %% ../nbs/04_designs.ipynb #1de09e97
+# %% ../nbs/04_designs.ipynb #f54ad635
 _PUBLISHED = {
     "image_encoder": "ViT-bigG-14/laion2b_s39b_b160k",
     "vae": "pscotti/mindeyev2/sd_image_var_autoenc.pth",
@@ -37,7 +37,7 @@ _LAPTOP = {"prior_blocks": 2, "batch_size": 32, "num_epochs": 10, "contrastive_w
 _MINDEYE2 = Design(
     network="mindeye2",
     folded=True,
-    defaults={"memory": "none", "token_recipe": "mindeye2", "standardise_runs": False},
+    defaults={"memory": "none", "token_recipe": "mindeye2", "standardise_runs": False, "views": 0},
     by_preset={
         "tiny": _LAPTOP | {"prior_heads": 1},
         "small": _LAPTOP | {"prior_heads": 6, "max_lr": 1e-3},
@@ -51,12 +51,12 @@ _MINDEYE2 = Design(
     ),
 )
 
-# %% ../nbs/04_designs.ipynb #9773020b
+# %% ../nbs/04_designs.ipynb #0ff56462
 DESIGNS = {
-    "reference": Design(network="mindeye"),
-    "compact": Design(network="mindeye", folded=True),
+    "reference": Design(network="mindeye", defaults={"views": 0}),
+    "compact": Design(network="mindeye", folded=True, defaults={"views": 0}),
     "light": Design(network="mindeye", light=True),
     "mindeye2": _MINDEYE2,
-    "ridge": Design(linear="ridge", defaults={"memory": "none"}),
-    "encoding": Design(defaults={"memory": "filter", "valid_fraction": 0}),
+    "ridge": Design(linear="ridge", defaults={"memory": "none", "views": 0}),
+    "encoding": Design(defaults={"memory": "filter", "valid_fraction": 0, "views": 0}),
 }

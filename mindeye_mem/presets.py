@@ -20,7 +20,7 @@ from .settings.data import DataConfig
 from .settings.decoder import FitConfig
 from .settings.methods import CorrectorConfig, GeneratorConfig, PretrainConfig
 
-# %% ../nbs/06_presets.ipynb #79c8702e
+# %% ../nbs/06_presets.ipynb #655af148
 _BY_TIME = {"ckpt_interval": 0, "ckpt_minutes": 2}
 _LIGHT = _BY_TIME | {
     "design": "light",
@@ -35,6 +35,7 @@ _LIGHT = _BY_TIME | {
     "temperature_scale": 10,
     "weight_decay": 0.1,
     "memory_decay": 30,
+    "views": 7,
 }
 _DECODERS: dict[str, dict[str, Any]] = {
     "tiny": _LIGHT
@@ -185,12 +186,13 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
         defaults["min_steps"] //= 10
     return kind.of(defaults | dict(given) | {"preset": name})
 
-# %% ../nbs/06_presets.ipynb #c1beacb1
+# %% ../nbs/06_presets.ipynb #f501b4bb
 def warn_of_idle(config: Config) -> None:
     "Warn of settings that differ from the preset's, but have no effect."
     values = config.model_dump()
     usual = type(config).model_construct().model_dump() | _presets_of(type(config))[values["preset"]]
     if "design" in values:
+        usual |= DESIGNS[values["design"]].defaults
         usual |= DESIGNS[values["design"]].by_preset.get(values["preset"], {})
     if values.get("min_steps") == 0:  # as `resolve` sets it for --num_epochs
         usual["min_steps"] = 0

@@ -24,7 +24,7 @@ from .files import PathLike, checksum, read_json, stamp, user_path, write_json, 
 from .settings import EngineConfig, JobConfig
 from .settings.data import SPLITTING
 
-# %% ../nbs/07_runs.ipynb #776aaf8c
+# %% ../nbs/07_runs.ipynb #39a19ff8
 class Facts(TypedDict, total=False):
     "The keys of `run.json`, of which each kind of run has some. Text is a fingerprint, or else is explained."
 
@@ -45,6 +45,7 @@ class Facts(TypedDict, total=False):
     image_encoder: str
     vae: str
     image_size: int
+    patches: int  # that DINOv2 takes along a side
     shapes: dict[str, Any]  # of a decoder's input and outputs
     rank: int  # of a ridge solution that is too large to keep whole
     siamese: dict[str, Any]  # the settings and voxels of a decoder's pretrained network
@@ -57,7 +58,7 @@ class Facts(TypedDict, total=False):
     latent: list[int]
     aligned: int
 
-# %% ../nbs/07_runs.ipynb #3edde1cc
+# %% ../nbs/07_runs.ipynb #3839b0e5
 class Format(NamedTuple):
     "How runs of one format differ from today's."
 
@@ -66,12 +67,14 @@ class Format(NamedTuple):
     closed_forms_use_valid: bool = True  # whether they have learned from the validation trials too
     splits_as_today: bool = True  # if not, only its `split.tsv` can give its split again
     assumed: tuple[dict[str, Any], ...] = ()  # data settings that it took for granted, and that must now be said
+    implied: Mapping[str, Any] = {}  # a decoder's settings that did not exist yet, as they were in effect
 
 
 _FORMAT_2 = Format(
     crops=True,
     closed_forms_use_valid=False,
     splits_as_today=False,
+    implied={"views": 0},
     assumed=(
         {"voxel_order": "matlab"},
         {"betas_order": "none"},
@@ -152,8 +155,16 @@ class Run:
         path = self.path / "log.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
-# %% ../nbs/07_runs.ipynb #06c192dd
-_FITTED = ["*.safetensors", "choices.json", "split.tsv", "inherited.tsv", "mean_picture.npy", "grid-*.npz"]
+# %% ../nbs/07_runs.ipynb #bdb7653b
+_FITTED = [
+    "*.safetensors",
+    "choices.json",
+    "library.json",
+    "split.tsv",
+    "inherited.tsv",
+    "mean_picture.npy",
+    "grid-*.npz",
+]
 
 
 def _write_checksums(run: Run) -> None:

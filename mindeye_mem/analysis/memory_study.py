@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_study', 'compare']
 
-# %% ../../nbs/analysis/12_memory_study.ipynb #6333b3b2
+# %% ../../nbs/analysis/12_memory_study.ipynb #afc46696
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +36,7 @@ from ..runs import FORMAT, Facts, Run, check_unchanged, occupied, open_run
 from ..settings.analysis import StudyConfig
 from ..settings.data import SPLITTING
 from ..settings.decoder import DecodeConfig
-from ..targets.frozen import frozen_networks
+from ..targets.frozen import frozen_networks, source_run
 from ..train.team import join_team
 
 # %% ../../nbs/analysis/12_memory_study.ipynb #814444f6
@@ -71,9 +71,9 @@ def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/12_memory_study.ipynb #00d50fca
-def _study_facts(config: DecodeConfig, study: StudyConfig, parts: Split) -> Facts:
-    frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), CPU)
+# %% ../../nbs/analysis/12_memory_study.ipynb #4bedd593
+def _study_facts(config: DecodeConfig, study: StudyConfig, parts: Split, begun: Run | None) -> Facts:
+    frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), CPU, begun or source_run(config))
     images = np.unique(np.concatenate([view.labelled.images for view in parts]))
     return data_facts(parts) | {
         "pool": study.pool,
@@ -81,12 +81,14 @@ def _study_facts(config: DecodeConfig, study: StudyConfig, parts: Split) -> Fact
         "vae": frozen.codec.key,
         "stimuli": fingerprint(identities(parts.train.stimuli, images, frozen.cache)),
         "crop": frozen.crop,
+        "patches": frozen.patches,
     }
 
 
 def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Split) -> DecodeConfig:
     "Describe the study in its folder, or check it against what is there. Return the settings that its jobs share."
-    facts = _study_facts(config, study, parts) | {"format": FORMAT}
+    earlier = Run(folder) if any(folder.glob("arms/*")) else None
+    facts = _study_facts(config, study, parts, earlier) | {"format": FORMAT}
     config = config.of(config.model_dump(exclude=set(SPLITTING))).changed(split_file=folder / "split.tsv")
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
@@ -101,7 +103,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
         write_split(folder / "split.tsv", split_table(parts, cache_folder(config.cache_dir)))
     return config
 
-# %% ../../nbs/analysis/12_memory_study.ipynb #01d56880
+# %% ../../nbs/analysis/12_memory_study.ipynb #b75c965a
 def _base(job: Job, study: StudyConfig, arms: Path) -> FittedDecoder | None:
     for other in jobs(study):
         run = Run(arms / other.name)
@@ -115,13 +117,13 @@ def _run_job(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, a
     if not MEMORIES[job.settings["memory"]].pretrained:
         settings["pretrained"] = ""
     with quiet():
-        fitted = fit_decoder(parts, config.changed(**job.settings, **settings), base=_base(job, study, arms))
+        config = config.changed(**job.settings, **settings)
+        fitted = fit_decoder(parts, config, base=_base(job, study, arms), earlier=Run(arms.parent))
         save_hits(fitted, parts.test.labelled, study.pool, lags=job.arm in study.memories, folder=arms / job.name)
-    shutil.rmtree(
-        arms / job.name / "checkpoints", ignore_errors=True
-    )  # dozens of finished arms need no optimiser state
+    # Dozens of finished arms need no optimiser state.
+    shutil.rmtree(arms / job.name / "checkpoints", ignore_errors=True)
 
-# %% ../../nbs/analysis/12_memory_study.ipynb #2bee4cef
+# %% ../../nbs/analysis/12_memory_study.ipynb #17b89b60
 def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> Study | None:
     "Run the jobs that are left, or just job `task`. Once all are done, write the report and return the result."
     study, config = _settings(given, preset)
@@ -129,7 +131,9 @@ def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> 
     warn_of_idle(config.changed(memory="rr", pretrained="", pretrained_mode="frozen"))  # some arm reads each of these
     folder = Path(config.output_dir, config.model_name)
     if (folder / "run.json").exists():
-        parts = parts.framed(open_run(folder, "study", finished=False).crops)
+        begun = open_run(folder, "study", finished=False)
+        parts = parts.framed(begun.crops)
+        config = config.changed(**begun.format.implied)
     config = _prepare(folder, config, study, parts)
 
     def unfinished(chosen: list[Job]) -> list[Job]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Study', 'save_hits', 'has_hits', 'conclude']
 
-# %% ../../nbs/analysis/11_study_result.ipynb #f38f9fab
+# %% ../../nbs/analysis/11_study_result.ipynb #7a911192
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,7 +23,7 @@ from ..data.trials import Trials
 from ..decoding.evaluate import cosine_hits, window_subsets
 from ..decoding.model import FittedDecoder
 from ..decoding.probing import lag_table, top1_hits
-from ..decoding.report import autocorrelation_plot, picture_sections
+from ..decoding.report import autocorrelation_plot, blur_section, retrieval_section
 from ..decoding.store import load_decoder, saved_choices
 from ..errors import quiet
 from ..eval.plots import plot_arms, plot_curves, plot_earlier, plot_lags, render
@@ -140,7 +140,7 @@ def _notes(arms: pd.DataFrame, parts: Split, results: Mapping[str, _ArmResult], 
         )
     return notes
 
-# %% ../../nbs/analysis/11_study_result.ipynb #b4158bf3
+# %% ../../nbs/analysis/11_study_result.ipynb #42dff35b
 def _gain_table(gains: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for row in gains.itertuples():
@@ -194,7 +194,7 @@ def _memory_sections(study: Study, best: _ArmResult, test: Trials) -> list[Secti
     log = pd.DataFrame(Run(best.folders[0]).log)
     curve_plots = [render(partial(plot_curves, log, name), simulated) for name in ("loss", "brain_to_image_top1")]
     sections.append(Section(f"Training curves of {fitted.config.memory}, first seed", pictures=curve_plots))
-    return sections + picture_sections(fitted, test, study.path)
+    return [*sections, blur_section(fitted, test, study.path), retrieval_section(fitted, test)]
 
 # %% ../../nbs/analysis/11_study_result.ipynb #dffbb843
 def _scores(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FITTING']
 
-# %% ../../nbs/commands/02_fitting.ipynb #d9dd501d
+# %% ../../nbs/commands/02_fitting.ipynb #9fa36b94
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +22,7 @@ from ..datasets.read import check_settings, read_as
 from ..datasets.simulate import simulate
 from ..datasets.write import check_new
 from ..decoding.api import Decoder
-from ..decoding.fit import fill_cache, fit_decoder
+from ..decoding.fit import fill_cache, fit_decoder, training_library
 from ..decoding.report import report
 from ..devices import CPU, default_device
 from ..errors import InputError, note, warn
@@ -41,7 +41,7 @@ from ..settings.data import DataConfig
 from ..settings.decoder import DecodeConfig
 from ..settings.methods import GeneratorConfig, PretrainConfig, RendererConfig
 from ..targets.encoders import load_encoder, timm_network
-from ..targets.frozen import frozen_networks
+from ..targets.frozen import frozen_networks, judge_of, source_run
 from ..train.team import join_team
 
 # %% ../../nbs/commands/02_fitting.ipynb #5fb9012e
@@ -66,7 +66,7 @@ def _train(flags: dict[str, Any]) -> None:
         curves(fitted.run, ["loss"], folder)
         print(f"Saved in {folder}. No trials were held out, so there is nothing to score.")
 
-# %% ../../nbs/commands/02_fitting.ipynb #1a0c17eb
+# %% ../../nbs/commands/02_fitting.ipynb #b2880209
 def _fetch_renderer(renderer: RendererConfig, config: DataConfig) -> None:
     converted_unclip(renderer.unclip, cache_folder(config.cache_dir), config.trust)
     if renderer.refiner:
@@ -92,8 +92,10 @@ def _prepare(flags: dict[str, Any]) -> None:
     rendering = {key: flags.pop(key) for key in only(RendererConfig, flags)}
     config = configured(DecodeConfig, flags)
     parts = split_for(config, flags)
-    frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), default_device())
+    frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), default_device(), source_run(config))
     frozen.load(with_bands=config.has_encoding_model)
+    if judge_of(frozen) != "none":
+        timm_network(judge_of(frozen))
     if rendering or "render" in also:
         _fetch_renderer(RendererConfig.of(rendering), config)
     if "metrics" in also:
@@ -102,7 +104,7 @@ def _prepare(flags: dict[str, Any]) -> None:
         _fetch_for_generator(config.preset)
 
     note("Nothing more is downloaded. If you stop now, training will encode the pictures that are left.")
-    fill_cache(frozen, parts)
+    fill_cache(frozen, parts, training_library(config, frozen, parts))
     if config.has_encoding_model:
         frozen.outputs(frozen.bands, parts.train.stimuli, np.concatenate([view.labelled.images for view in parts]))
     print(f"The targets are in {frozen.cache}.")

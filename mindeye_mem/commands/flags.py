@@ -25,7 +25,7 @@ from ..readers.bids import chosen_subjects
 from ..runs import Run, moved_settings
 from ..settings.data import SPLITTING, DataConfig
 
-# %% ../../nbs/commands/01_flags.ipynb #333ea884
+# %% ../../nbs/commands/01_flags.ipynb #aeae5685
 def _without(values: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in keys}
 
@@ -38,6 +38,8 @@ def _run_of(config_file: PathLike | None) -> Run | None:
 
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     values = moved_settings(values, run.path)
+    if "design" in values:
+        values = {**run.format.implied, **values}
     if flags.keys() & set(SPLITTING):
         return _without(values, ["split_file"])
     split_file = run.path.absolute() / "split.tsv"
@@ -99,13 +101,13 @@ def split_for(
             config = DataConfig(split_file=str(resumed.path / "split.tsv"))
     return split_as(trials, config)
 
-# %% ../../nbs/commands/01_flags.ipynb #b8bbfb34
+# %% ../../nbs/commands/01_flags.ipynb #67da66f9
 def print_results(folder: Path, brief: bool = False) -> None:
-    "Print the scores and the verdict in a folder. If `brief`, the subsets by window are left out."
+    "Print the scores and the verdict in a folder. If `brief`, the lesser tables are left out."
     saved = read_json(folder / "metrics.json")
     scores = pd.DataFrame(saved["figures"]).dropna(subset="value")  # a warning has said why those were skipped
     if brief:
-        scores = scores[~scores["scored"].str.contains("window")]
+        scores = scores[~scores["scored"].str.contains("window") & (scores["scored"] != "blur")]
     for section in figure_sections(scores):
         print(f"\n{section}")
     if "verdict" in saved:

@@ -57,7 +57,7 @@ def _identify(flags: dict[str, Any]) -> None:
     write_csv(out, decoder.identify(trials, flags.get("gallery"), flags.get("top", 5), flags.get("absent")))
     print(f"Ranked pictures for {len(trials)} trials, from {_origin(trials)}, in {flags['out']}")
 
-# %% ../../nbs/commands/03_using.ipynb #e44f153e
+# %% ../../nbs/commands/03_using.ipynb #8a9f688f
 def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
     "A decoder's renderer, or the generator itself."
     rendering = only(RendererConfig, flags)
@@ -73,8 +73,15 @@ def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
 def _generate(flags: dict[str, Any]) -> None:
     check_new(Path(flags["out"]))
     model, trials = _opened(flags, "decoder", "generator", "corrector", need_pictures=False)
-    generator = _picture_maker(model, flags)
-    generator.write(trials, flags["out"], **only(SamplingConfig, flags))
+    sampling = only(SamplingConfig, flags)
+    renders = getattr(model._fitted.network, "prior", None) and "pictures" not in flags
+    if isinstance(model, Decoder) and not (renders or only(RendererConfig, flags)):
+        model.write(trials, flags["out"], flags.get("pictures"), **sampling)
+        print(f"Wrote blur/, sample/ and grid.png in {flags['out']}. A sample's detail is borrowed: see sources.csv.")
+        return
+    if "pictures" in flags:
+        raise InputError("--pictures is a decoder's library. It does not apply to a generator or to a renderer.")
+    _picture_maker(model, flags).write(trials, flags["out"], **sampling)
     print(f"Wrote the pictures of {len(trials)} trials, and grid.png, in {flags['out']}")
 
 # %% ../../nbs/commands/03_using.ipynb #84ef1254

@@ -247,34 +247,44 @@ class ArrayStimuli(Stimuli):
                 write_json(memo, known)
         return [known[str(i)] for i in indices]
 
-# %% ../../nbs/data/02_stimuli.ipynb #bfc24c4e
+# %% ../../nbs/data/02_stimuli.ipynb #e101a82f
 class JoinedStimuli(Stimuli):
     "Several collections, numbered one after the other."
 
     def __init__(self, parts: Sequence[Stimuli]) -> None:
-        self.items = [(part, index) for part in parts for index in range(len(part))]
+        self.parts = parts
+        self.starts = np.cumsum([0, *map(len, parts)])
 
     def __len__(self) -> int:
-        return len(self.items)
+        return int(self.starts[-1])
+
+    def _located(self, index: int) -> tuple[Stimuli, int]:
+        "The collection that holds a picture, and its number there."
+        number = int(self.starts.searchsorted(index, "right")) - 1
+        return self.parts[number], int(index - self.starts[number])
 
     def picture(self, index: int) -> Array:
         "See `Stimuli.picture`."
-        part, own = self.items[index]
-        return part.picture(own)
+        part, index = self._located(index)
+        return part.picture(index)
 
     def reduced(self, index: int, side: int) -> Array:
         "See `Stimuli.reduced`."
-        part, own = self.items[index]
-        return part.reduced(own, side)
+        part, index = self._located(index)
+        return part.reduced(index, side)
 
     def name(self, index: int) -> str:
         "See `Stimuli.name`."
-        part, own = self.items[index]
-        return part.name(own) if isinstance(part, FileStimuli) else str(index)
+        part, index_in_part = self._located(index)
+        return str(index) if isinstance(part, ArrayStimuli) else part.name(index_in_part)
 
     def digests(self, indices: Array, cache: Path | None = None) -> list[str]:
         "See `Stimuli.digests`."
-        return [part.digests(np.array([own]), cache)[0] for part, own in (self.items[i] for i in indices)]
+        digests = np.empty(len(indices), object)
+        for part, start, end in zip(self.parts, self.starts, self.starts[1:]):
+            inside = (indices >= start) & (indices < end)
+            digests[inside] = part.digests(indices[inside] - start, cache)
+        return digests.tolist()
 
 # %% ../../nbs/data/02_stimuli.ipynb #13be33a6
 def identities(stimuli: Stimuli, indices: Array, cache: Path | None = None) -> list[str]:

@@ -53,7 +53,7 @@ def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
         return Weighting(encoding_weight=1, cosine_weight=0, network_share=share, calibrated=True)
     return Weighting(encoding_weight=0, cosine_weight=1 / (TEMPERATURE * temperature_scale), network_share=share)
 
-# %% ../../nbs/decoding/01_model.ipynb #671cb3b3
+# %% ../../nbs/decoding/01_model.ipynb #bc5829ff
 class Decoded(NamedTuple):
     "What a decoder makes of some trials."
 
@@ -74,6 +74,7 @@ class FittedDecoder:
     mean_picture: Tensor | None = None  # of up to 500 training pictures; imported weights have none
     linear: Mapping[Subject, LinearModel] = field(default_factory=dict)
     network: Any = None
+    library_choice: Mapping[str, Any] | None = None  # how many `pictures` its library had, and whether they `helped`
     weightings: Mapping[Subject, Weighting] = field(default_factory=dict)
     run: Run | None = None  # where it is saved, if anywhere
 
@@ -113,6 +114,9 @@ class FittedDecoder:
             if weighting and self.network is not None:
                 chosen["network_ranks"] = bool(weighting.cosine_weight)
                 chosen["network_share"] = round(weighting.network_share, 3)
+            if self.library_choice:
+                chosen["library_pictures"] = self.library_choice["pictures"]
+                chosen["library_helped"] = self.library_choice["helped"]
             choices[subject] = chosen
         return choices
 

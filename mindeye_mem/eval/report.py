@@ -23,7 +23,7 @@ from PIL.Image import Image
 from ..errors import InputError
 from ..files import atomic, write_text
 
-# %% ../../nbs/eval/07_report.ipynb #e2b308c4
+# %% ../../nbs/eval/07_report.ipynb #8163e36c
 _NAMES = {
     "pixcorr": "PixCorr",
     "ssim": "SSIM",
@@ -37,6 +37,7 @@ _NAMES = {
     "effnet": "EffNet-B",
     "swav": "SwAV",
     "two_way": "Two-way",
+    "two_way_pixels": "Two-way, by pixels",
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "cosine_brain_to_image_top1": "Plain cosine: brain to image, top-1",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Generator', 'Corrector', 'Renderer']
 
-# %% ../../nbs/generation/05_api.ipynb #8d6c9352
+# %% ../../nbs/generation/05_api.ipynb #afaadabc
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,23 +19,24 @@ from ..config import Config
 from ..data.trials import Trials
 from ..decoding.api import Decoder
 from ..decoding.model import FittedDecoder
+from ..decoding.reconstructions import Reconstructions, evaluate_pictures, write_pictures
 from ..decoding.report import report_folder
 from ..errors import InputError
 from ..estimator import Estimator
 from ..eval.images import QUICK_METRICS
 from ..files import PathLike, user_path
-from .evaluate import Reconstructions, evaluate_generator, report_generator, write_pictures
 from .fit import fit_corrector, fit_generator
 from .renderer import RendererRun
-from .run import GeneratorRun, PictureSource
+from .report import report_generator
+from .run import GeneratorRun
 from ..runs import Run
 from ..settings.methods import CorrectorConfig, GeneratorConfig, RendererConfig, SamplingConfig
 from ..types import Array
 
-# %% ../../nbs/generation/05_api.ipynb #abd72662
+# %% ../../nbs/generation/05_api.ipynb #04c65f96
 class _Pictures(ABC):
     @abstractmethod
-    def _with(self, sampling: dict[str, Any]) -> tuple[PictureSource, SamplingConfig]: ...
+    def _with(self, sampling: dict[str, Any]) -> tuple[GeneratorRun | RendererRun, SamplingConfig]: ...
 
     @abstractmethod
     def _home_of_reports(self) -> Path: ...
@@ -58,7 +59,7 @@ class _Pictures(ABC):
     def evaluate(self, trials: Trials, metrics: Sequence[str] | str = QUICK_METRICS, **sampling: Any) -> pd.DataFrame:
         "The image `metrics` for each kind of picture; for a generator also two-way identification, FID and its kin."
         chain, config = self._with(sampling)
-        return evaluate_generator(chain, trials, metrics, config).scores
+        return evaluate_pictures(chain, trials, metrics, config).scores
 
     def report(
         self,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_generator', 'fit_corrector']
 
-# %% ../../nbs/generation/03_fit.ipynb #1014f442
+# %% ../../nbs/generation/03_fit.ipynb #a8c4c2cc
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,16 +16,17 @@ import torch
 
 from ..data.arrays import Table, blocks, thinned
 from ..data.splits import Split, views
-from ..data.stimuli import JoinedStimuli, Stimuli, identities, picture_folder
+from ..data.stimuli import Stimuli
 from ..data.trials import Trials, framed
 from ..datasets.read_again import read_again
 from ..decoding.fit import fit_decoder
 from ..decoding.model import FittedDecoder
 from ..decoding.store import load_decoder
-from ..errors import InputError, listed, note, quiet
+from ..errors import InputError, listed, quiet
+from ..eval.realism import feature_net
 from ..eval.sections import true_pictures
 from ..files import cache_folder, fingerprint
-from .run import GeneratorRun, build_generator, decoded_coordinates, feature_net, weights_digest
+from .run import GeneratorRun, build_generator, decoded_coordinates, weights_digest
 from .task import CorrectTask, FlowTask, GeneratorData
 from ..models.error_model import GeneratorNet
 from ..models.losses import unit
@@ -35,6 +36,7 @@ from ..runs import Run, check_name, open_run
 from ..settings.methods import CorrectorConfig, FlowConfig, GeneratorConfig, SharpenConfig
 from ..targets.cache import cached
 from ..targets.encoders import Encoder, load_codec, load_encoder
+from ..targets.library import open_library
 from ..train.budget import allocate, announce, estimate_budget
 from ..train.engine import start, train
 from ..train.task import Task
@@ -42,7 +44,7 @@ from ..train.team import join_team
 from ..train.warm import adapt
 from ..types import Array
 
-# %% ../../nbs/generation/03_fit.ipynb #515e524d
+# %% ../../nbs/generation/03_fit.ipynb #abf7c244
 class _Pictures(NamedTuple):
     stimuli: Stimuli
     images: Array
@@ -75,7 +77,8 @@ def _pictures(config: SharpenConfig, fitted: FittedDecoder, trials: Trials | Non
             f"These are not the data that {fitted.provenance.name} was trained on. Name those with --data_path."
         )
     parts = fitted.provenance.split(trials)
-    train_view, valid, test = (view.labelled for view in parts)
+    train_view = parts.train.labelled
+    valid = parts.valid.labelled
     if len(valid) < 20:
         raise InputError(
             f"The decoder has {len(valid)} validation trials, and a generator needs 20 or more to learn how far to "
@@ -84,18 +87,8 @@ def _pictures(config: SharpenConfig, fitted: FittedDecoder, trials: Trials | Non
     stimuli = trials.stimuli
     images = np.unique(train_view.images)
     if config.pictures:
-        extra = picture_folder(config.pictures)
-        held = np.union1d(valid.images, test.images)
-        fresh = np.flatnonzero(
-            ~np.isin(
-                identities(extra, np.arange(len(extra)), fitted.frozen.cache),
-                identities(stimuli, held, fitted.frozen.cache),
-            )
-        )
-        note(
-            f"Learning from {len(fresh):,} more pictures; {len(extra) - len(fresh)} are held-out stimuli, and left out."
-        )
-        stimuli, images = JoinedStimuli([stimuli, extra]), np.append(images, len(stimuli) + fresh)
+        stimuli, library_images = open_library(train_view, config.pictures, 0, fitted.frozen.cache)
+        images = np.union1d(images, library_images)
     return _Pictures(stimuli.framed(fitted.frozen.crop), images, valid, _valid_outputs(fitted, parts))
 
 # %% ../../nbs/generation/03_fit.ipynb #a6fc0d9e

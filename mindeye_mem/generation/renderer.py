@@ -112,12 +112,12 @@ def _stored(
 def _identity(path: Path) -> list[str]:
     return [stamp(file) for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
-# %% ../../nbs/generation/07_renderer.ipynb #8f8abb3e
+# %% ../../nbs/generation/07_renderer.ipynb #7c2f1c58
 def _checked_unclip(fitted: FittedDecoder, config: RendererConfig, trust: bool) -> Path:
     if not getattr(fitted.network, "prior", None):
         raise InputError(
             f"{fitted.provenance.name} is a decoder without a diffusion prior, so it cannot be rendered. "
-            "Train a generator on it with `mindeye_mem train-generator`, or use --design mindeye2."
+            "Without the renderer's flags, `generate` borrows detail from a library."
         )
     width = fitted.shapes.tokens[1]
     needed = 1664

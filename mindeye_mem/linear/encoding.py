@@ -60,7 +60,7 @@ class ReadoutTargets(NamedTuple):
     pixels: Tensor  # (pictures, some values of their latents), in the order of first showing
     coordinates: int | None = None  # how many of the signal coordinates it reads; by default, all
 
-# %% ../../nbs/linear/15_encoding.ipynb #98810f88
+# %% ../../nbs/linear/15_encoding.ipynb #54b9ff1d
 @torch.no_grad()
 def fit_encoding(
     train: Trials,  # one subject's, all labelled
@@ -88,14 +88,17 @@ def fit_encoding(
     del validation  # its folds take as much memory as the last fit will
 
     voxels = problem.fit_voxels(cleaned)
-    to_signal, _, variances = problem.pattern_fit(voxels).signal_space(shrinkage)
+    fit = problem.pattern_fit(voxels)
+    to_signal, _, variances = fit.signal_space(shrinkage)
+    to_voxels = fit.to_voxels(to_signal)
     feature_weights = problem.fields.on_features(voxels.weights @ to_signal)
     picture_index, images = pd.factorize(train.images)
     shares = torch.from_numpy(picture_index).bincount() / len(train)
     patterns = torch.cat([part.float() @ feature_weights for part in features.values.split(1000)])
-    encoding = EncodingModel(voxels.mean, to_signal, feature_weights, -shares @ patterns, variances, term_weights, r2)
+    bias = -shares @ patterns
+    encoding = EncodingModel(voxels.mean, to_signal, feature_weights, bias, variances, term_weights, r2, to_voxels)
     choices = {"held_out_by": "picture" if problem.new_pictures else "run", "shrinkage": shrinkage}
-    del problem, voxels
+    del problem, voxels, fit
 
     readout = None
     if targets:

@@ -33,7 +33,7 @@ def signal_energies(signals: Tensor, variances: Tensor) -> Tensor:
     squares = signals.square() / (1 + variances)  # each is 1 on average
     return torch.stack([squares.mean(1), squares @ variances / variances.sum().clamp(min=1e-12)], 1)
 
-# %% ../../nbs/linear/10_likelihood.ipynb #bfaa9a1e
+# %% ../../nbs/linear/10_likelihood.ipynb #4b8b9a9a
 @dataclass(frozen=True)
 class EncodingModel:
     "One subject's encoding model."
@@ -45,6 +45,7 @@ class EncodingModel:
     variances: Tensor  # (coordinates,), of the training pictures' patterns
     term_weights: Tensor  # (5,)
     r2: Tensor  # (voxels,), the variance explained on held-out training trials
+    to_voxels: Tensor | None = None  # (coordinates, voxels), the way back for a pattern; older runs lack it
 
     def signals(self, responses: Tensor) -> Tensor:
         "(trials, voxels) responses in signal coordinates."

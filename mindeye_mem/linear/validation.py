@@ -20,7 +20,7 @@ from .likelihood import likelihood_terms, signal_energies
 from .noise import Noise, signal_map
 from .readout import readout_mixing
 
-# %% ../../nbs/linear/13_validation.ipynb #2ba2ffeb
+# %% ../../nbs/linear/13_validation.ipynb #126554a2
 class PatternFit(NamedTuple):
     "What the regressions on some trials predict, and their noise."
 
@@ -39,6 +39,14 @@ class PatternFit(NamedTuple):
         to_signal = signal_map(self.weighted_patterns(), self.noise, shrinkage)
         patterns = self.patterns @ to_signal
         return SignalSpace(to_signal, patterns, variances=self.shares @ patterns.square())
+
+    def to_voxels(self, to_signal: Tensor) -> Tensor:
+        "The (coordinates, voxels) regression of its patterns on their signal coordinates, which are uncorrelated."
+        in_voxels = self.weighted_patterns()
+        in_coordinates = in_voxels @ to_signal
+        squares = in_coordinates.square().sum(0)
+        inverses = torch.where(squares > 1e-6 * squares.max(), 1 / squares, 0)
+        return (in_coordinates * inverses).T @ in_voxels
 
 
 class SignalSpace(NamedTuple):

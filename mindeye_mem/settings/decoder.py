@@ -105,7 +105,7 @@ class HistoryConfig(Config):
 class WindowConfig(MemoryConfig, HistoryConfig, SeedConfig):
     "All that says which other trials a trial sees."
 
-# %% ../../nbs/settings/02_decoder.ipynb #fd68ecfa
+# %% ../../nbs/settings/02_decoder.ipynb #723101ca
 class RecipeConfig(TargetConfig, HistoryConfig):
     "The decoder's training and losses."
 
@@ -116,10 +116,16 @@ class RecipeConfig(TargetConfig, HistoryConfig):
     blurry_weight: float | None = option(None, "Weight of the latents' MSE (default: as in the reference).", ge=0)
     prior_weight: float = option(30, "Weight of the prior's MSE, in MindEye2.", ge=0)
     memory_decay: float | None = option(None, "Weight decay of the memory's compressor (default: as the rest).", ge=0)
+    pictures: str = place(
+        "",
+        "A library: a folder of pictures that nobody was scanned for, or none (default: for NSD, its unseen pictures).",
+        movable=True,
+    )
+    views: int = option(0, "Up to so many flips and crops of each training picture join the library.", ge=0, le=64)
     pretrained: str = place("", "A `pretrain` run, for --memory siamese.")
     pretrained_mode: Literal["frozen", "finetune", "scratch"] = option("frozen", "How its weights are used.")
 
-# %% ../../nbs/settings/02_decoder.ipynb #9d85d367
+# %% ../../nbs/settings/02_decoder.ipynb #ef0fc2ad
 class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
     "All that fitting a decoder reads, apart from its data."
 
@@ -150,6 +156,7 @@ class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
             return ["width"]
         idle = {*EngineConfig.model_fields, *ModelConfig.model_fields, *RecipeConfig.__annotations__, "use_image_aug"}
         idle -= {"output_dir", "model_name", "resume_from_ckpt", "ckpt_saving", "seed", "design", "memory", "num_past"}
+        idle -= {"pictures"}
         return sorted(idle) if self.has_encoding_model else [*sorted(idle), "feature_net"]
 
     def idle(self) -> dict[str, Collection[str]]:

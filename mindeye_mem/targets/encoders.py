@@ -132,7 +132,7 @@ def clip_encoder(visual: Any) -> Encoder:
         f"clip {activation} {tuple(setup['mean'])} {tuple(setup['std'])}", visual.image_size[0], visual, encode
     )
 
-# %% ../../nbs/targets/01_encoders.ipynb #84931108
+# %% ../../nbs/targets/01_encoders.ipynb #ad3cab36
 def complete(kind: Any, name: str, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
     "A frozen transformers or diffusers model of this `kind`. One that lacks any weight is refused."
     net, report = kind.from_pretrained(name, output_loading_info=True, **options)
@@ -158,9 +158,9 @@ def _dino(name: str, grid: int, plain: bool = False) -> Encoder:
             tokens = torch.cat([net(pixel_values=part).last_hidden_state for part in parts])
             return tokens[:, 1:] if plain else _unit_class(tokens)
 
-    return Encoder(
-        "dinov2" + " patches" * plain, grid * net.config.patch_size or min(224, net.config.image_size), net, encode
-    )
+    usual_side = min(224, net.config.image_size)
+    side = grid * net.config.patch_size or usual_side
+    return Encoder("dinov2" + " patches" * plain, side, net, encode)
 
 # %% ../../nbs/targets/01_encoders.ipynb #3e032e2c
 def load_encoder(name: str, size: int = 32, grid: int = 0, recipe: str = "mindeye1") -> Encoder:
