@@ -58,7 +58,7 @@ class Facts(TypedDict, total=False):
     latent: list[int]
     aligned: int
 
-# %% ../nbs/07_runs.ipynb #3839b0e5
+# %% ../nbs/07_runs.ipynb #ff078a04
 class Format(NamedTuple):
     "How runs of one format differ from today's."
 
@@ -67,6 +67,7 @@ class Format(NamedTuple):
     closed_forms_use_valid: bool = True  # whether they have learned from the validation trials too
     splits_as_today: bool = True  # if not, only its `split.tsv` can give its split again
     assumed: tuple[dict[str, Any], ...] = ()  # data settings that it took for granted, and that must now be said
+    demo: str = "demo"  # the scenario that `--demo` simulated
     implied: Mapping[str, Any] = {}  # a decoder's settings that did not exist yet, as they were in effect
 
 
@@ -74,6 +75,7 @@ _FORMAT_2 = Format(
     crops=True,
     closed_forms_use_valid=False,
     splits_as_today=False,
+    demo="easy",
     implied={"views": 0},
     assumed=(
         {"voxel_order": "matlab"},

@@ -58,7 +58,7 @@ def study(tmp_path_factory):
 def quick(study):
     """Flags for a run of a second or so: 4 epochs of 6 steps, with validation and a short last batch."""
     sizes = "--input_width 16 --memory_width 16 --width 16 --batch_size 55 --num_epochs 4 --valid_fraction 0.15"
-    return ["--data_path", str(study), "--preset", "tiny", *sizes.split()]
+    return ["--data_path", str(study), "--preset", "tiny", "--views", "0", *sizes.split()]
 
 
 @pytest.fixture(scope="session")

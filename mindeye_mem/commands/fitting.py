@@ -132,11 +132,11 @@ def _sharpen(flags: dict[str, Any], fit: Callable[[dict[str, Any]], Run]) -> Non
         curves(run, ["loss"], run.path)
         print(f"Saved in {run.path}. Next: `mindeye_mem generate` for pictures, and `mindeye_mem eval` for scores.")
 
-# %% ../../nbs/commands/02_fitting.ipynb #c944c1b6
+# %% ../../nbs/commands/02_fitting.ipynb #f290f9cc
 def _compare(flags: dict[str, Any]) -> None:
     given = with_file(flags, keeps_name=True)
     preset = usual_preset(given)
-    if given.get("demo") and not given.get("data_path"):  # the usual demo is too easy for history to add much
+    if given.get("demo") and not given.get("data_path"):  # smaller than the usual demo, since it has dozens of arms
         config = DataConfig.of(only(DataConfig, given))
         check_settings(config)
         parts = split_as(simulate("strong", image_size=16, subj=config.subj), config)

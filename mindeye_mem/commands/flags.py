@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_file', 'only', 'usual_preset', 'configured', 'split_for', 'print_results']
 
-# %% ../../nbs/commands/01_flags.ipynb #9549762f
+# %% ../../nbs/commands/01_flags.ipynb #8b7141dd
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ..config import Config, read_toml
 from ..data.splits import Split, split_as
 from ..datasets.read import read_as, reader_for
 from ..datasets.simulate import simulate
+from ..decoding.report import parts_section
 from ..errors import listed
 from ..eval.report import figure_sections
 from ..files import PathLike, read_json, user_path
@@ -85,14 +86,17 @@ def configured(kind: type[Config], flags: dict[str, Any]) -> Any:
     warn_of_idle(config)
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
-# %% ../../nbs/commands/01_flags.ipynb #8c9ddb2f
+# %% ../../nbs/commands/01_flags.ipynb #d9756539
 def split_for(
     config: DataConfig, flags: dict[str, Any], resumed: Run | None = None, need_pictures: bool = True
 ) -> Split:
     "The split to fit on."
     repeated_run = _run_of(flags.get("config"))
+    earlier_run = resumed or repeated_run
     if repeated_run and repeated_run.facts.get("simulation") and not (config.data_path or config.demo or config.betas):
         trials = simulate(**repeated_run.facts["simulation"])
+    elif config.demo and earlier_run:
+        trials = simulate(earlier_run.format.demo, subj=config.subj)
     else:
         trials = read_as(DataConfig.part_of(config), need_pictures)
     if resumed and not resumed.format.splits_as_today:
@@ -101,7 +105,7 @@ def split_for(
             config = DataConfig(split_file=str(resumed.path / "split.tsv"))
     return split_as(trials, config)
 
-# %% ../../nbs/commands/01_flags.ipynb #67da66f9
+# %% ../../nbs/commands/01_flags.ipynb #08b0d699
 def print_results(folder: Path, brief: bool = False) -> None:
     "Print the scores and the verdict in a folder. If `brief`, the lesser tables are left out."
     saved = read_json(folder / "metrics.json")
@@ -110,6 +114,8 @@ def print_results(folder: Path, brief: bool = False) -> None:
         scores = scores[~scores["scored"].str.contains("window") & (scores["scored"] != "blur")]
     for section in figure_sections(scores):
         print(f"\n{section}")
+    if saved.get("parts"):
+        print(f"\n{parts_section(pd.DataFrame(saved['parts']))}")
     if "verdict" in saved:
         print(f"\n{saved['verdict']}")
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")

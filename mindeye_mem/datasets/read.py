@@ -29,7 +29,7 @@ from ..readers.images import is_image
 from ..readers.study import read_study
 from ..settings.data import SPLITTING, DataConfig
 
-# %% ../../nbs/datasets/04_read.ipynb #530f7566
+# %% ../../nbs/datasets/04_read.ipynb #ef3f5fe4
 class Reader(NamedTuple):
     "A layout of data, and the preset that suits it."
 
@@ -54,7 +54,7 @@ _OF_STUDIES = ("events", "mask", "betas_order", "voxel_order", "columns", "rows"
 READERS = [
     Reader(
         lambda config: config.demo,
-        lambda config, *_: simulate(subj=config.subj),
+        lambda config, *_: simulate("demo", subj=config.subj),
         "tiny",
         (*_PARTS, *_OF_STUDIES, "test_set"),
     ),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['data_for', 'read_again']
 
-# %% ../../nbs/datasets/06_read_again.ipynb #fdf24ba8
+# %% ../../nbs/datasets/06_read_again.ipynb #1f834e49
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 from ..data.provenance import Provenance
 from ..data.trials import Trials
 from .nsd import BETAS_FILES
-from .read import read_as
+from .read import check_settings, read_as
 from .simulate import simulate
 from ..errors import InputError, listed
 from ..files import fingerprint, matching
@@ -56,7 +56,7 @@ def _simulated_again(provenance: Provenance, given: Mapping[str, Any]) -> Trials
         raise InputError(f"The simulated study has subject {listed(trials.subjects)}, not {listed(wanted)}.")
     return trials[trials.table["subject"].isin(wanted)]
 
-# %% ../../nbs/datasets/06_read_again.ipynb #d260e347
+# %% ../../nbs/datasets/06_read_again.ipynb #128897e4
 def read_again(provenance: Provenance, need_pictures: bool = True, **given: Any) -> Trials:
     "A fit's own data, or those that `given` names."
     config = data_for(provenance.source, **given)
@@ -67,6 +67,9 @@ def read_again(provenance: Provenance, need_pictures: bool = True, **given: Any)
             f"There are no data with {provenance.name}. Name some with --data_path, or pass the trials where they "
             "are taken. To keep trials from memory with a run, call its `save(path, data=True)`."
         )
+    if config.demo and provenance.source.demo:
+        check_settings(config)
+        return simulate(provenance.format.demo, subj=config.subj)
     try:
         return read_as(config, need_pictures)
     except InputError:

@@ -74,8 +74,8 @@ def _respond(
         betas[t] = signals[image] + carried * signals[images[t - 1]] + drift + config.noise * noise
     return betas
 
-# %% ../../nbs/datasets/02_simulate.ipynb #a9b6279c
-def simulate(scenario: str = "demo", **options: Any) -> Trials:
+# %% ../../nbs/datasets/02_simulate.ipynb #b5419076
+def simulate(scenario: str = "easy", **options: Any) -> Trials:
     "A simulated study. `options` are those of `mindeye_mem simulate`, and override the scenario's."
     config = SimulationConfig.of({"scenario": scenario})
     config = config.changed(**SCENARIOS[config.scenario] | options)

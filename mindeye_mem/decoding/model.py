@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Weighting', 'usual_weighting', 'Decoded', 'FittedDecoder']
 
-# %% ../../nbs/decoding/01_model.ipynb #17274d8d
+# %% ../../nbs/decoding/01_model.ipynb #c4fb5628
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from ..data.history import History
 from ..data.new_betas import check_readable
 from ..data.provenance import Provenance
 from ..data.scaler import Scaler
-from ..data.stimuli import Stimuli
+from ..data.stimuli import Stimuli, smoothed
 from ..data.trials import Trials
 from ..data.windows import Window, Windows
 from ..devices import quick_products
@@ -33,7 +33,7 @@ from ..settings.decoder import DecodeConfig
 from ..targets.frozen import FrozenNetworks
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/01_model.ipynb #6957137f
+# %% ../../nbs/decoding/01_model.ipynb #fc2614fa
 @dataclass(frozen=True)
 class Weighting:
     "What each part of a decoder counts for, in one subject's score and picture."
@@ -44,6 +44,7 @@ class Weighting:
     predicted_mean: Tensor = torch.zeros(())  # of the flat tokens over training trials, which centres the cosine
     target_mean: Tensor = torch.zeros(())  # likewise, of the true tokens at length 1
     calibrated: bool = False  # whether held-out trials have set the scale of the score
+    smoothing: float = 0  # of the picture, as a share of its side
 
 
 def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
@@ -53,7 +54,7 @@ def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
         return Weighting(encoding_weight=1, cosine_weight=0, network_share=share, calibrated=True)
     return Weighting(encoding_weight=0, cosine_weight=1 / (TEMPERATURE * temperature_scale), network_share=share)
 
-# %% ../../nbs/decoding/01_model.ipynb #bc5829ff
+# %% ../../nbs/decoding/01_model.ipynb #def407f6
 class Decoded(NamedTuple):
     "What a decoder makes of some trials."
 
@@ -141,7 +142,9 @@ class FittedDecoder:
 
         tokens, latents = self.network(*window._replace(current=responses) if self.network.filtered else window)
         if model.readout:
-            latents = model.readout(responses).view_as(latents).lerp(latents, self.weightings[subject].network_share)
+            weighting = self.weightings[subject]
+            latents = model.readout(responses).view_as(latents).lerp(latents, weighting.network_share)
+            latents = smoothed(latents, weighting.smoothing)
         return Decoded(tokens, latents, responses)
 
     @torch.no_grad()

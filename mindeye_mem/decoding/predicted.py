@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Examples', 'PredictedTrials']
 
-# %% ../../nbs/decoding/04_predicted.ipynb #b9d42716
+# %% ../../nbs/decoding/04_predicted.ipynb #0ef70363
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from ..data.arrays import Table, thinned
+from ..data.arrays import Table, blocks
 from ..data.trials import Trials
 from .gallery import Gallery
 from .model import FittedDecoder
@@ -20,7 +21,7 @@ from ..devices import send
 from ..targets.library import Library
 from ..types import Array
 
-# %% ../../nbs/decoding/04_predicted.ipynb #0c4396ed
+# %% ../../nbs/decoding/04_predicted.ipynb #1d77f0b3
 NOISE_VARIANCE = 1.1
 
 
@@ -28,27 +29,37 @@ class _Predictions(NamedTuple):
     "What one subject's encoding model predicts."
 
     patterns: Table  # (pictures, coordinates), by image number
+    taken_out: Table  # (trials, coordinates), of each donor, by its row in the timeline
     to_voxels: Tensor  # (coordinates, voxels)
     fresh_noise: Tensor  # (coordinates,), its deviation
 
 
+def _table(values: Tensor, keys: Array, key_count: int) -> Table:
+    places = np.full(key_count + 1, -1)
+    places[keys] = np.arange(len(keys))
+    return Table(values, places, values.device)
+
+
 def _predictions(fitted: FittedDecoder, train: Trials, library: Library, images: Array) -> _Predictions:
-    "`train` are one subject's trials."
+    "`train` are one subject's trials, and `images` are their pictures and the library's."
     subject = train.subjects[0]
-    encoding = fitted.linear[subject].encoding
+    model = fitted.linear[subject]
+    encoding = model.encoding
     assert encoding and encoding.to_voxels is not None
-    places = np.full(len(library.stimuli) + 1, -1)
-    places[images] = np.arange(len(images))
-    patterns = Table(Gallery(fitted, library.stimuli, images).patterns(subject), places, fitted.device)
+    patterns = _table(Gallery(fitted, library.stimuli, images).patterns(subject), images, len(library.stimuli))
 
-    donors = thinned(train, 1000)
-    responses = fitted.decoded(fitted.windows(donors), only_responses=True).responses
-    residuals = encoding.signals(responses.to(fitted.device)) - patterns[donors.images]
-    variances = residuals.square().mean(0)  # (coordinates,)
-    lacking_share = (NOISE_VARIANCE / variances.mean() - 1).clamp(min=0).nan_to_num(posinf=0)
-    return _Predictions(patterns, encoding.to_voxels, (lacking_share * variances).sqrt())
+    windows = fitted.windows(train)
+    parts = (fitted.decoded(windows.part(part), only_responses=True) for part in blocks(np.arange(len(train)), 1, 512))
+    signals = torch.cat([encoding.signals(part.responses.to(fitted.device)) for part in parts])
+    variances = (signals - patterns[train.images]).square().mean(0)  # (coordinates,), of the donors' noise
+    wanted = (NOISE_VARIANCE / variances.mean().clamp(min=1e-6)).clamp(min=1) * variances
 
-# %% ../../nbs/decoding/04_predicted.ipynb #1e90b06d
+    keeps_noise = model.cleaner.lag_filter is not None
+    taken_out = _table(patterns[train.images] if keeps_noise else signals, train.rows, len(train.recording.timeline))
+    fresh_variances = wanted - variances if keeps_noise else wanted
+    return _Predictions(patterns, taken_out, encoding.to_voxels, fresh_variances.sqrt())
+
+# %% ../../nbs/decoding/04_predicted.ipynb #60997a76
 class Examples(NamedTuple):
     "The rows of a batch."
 
@@ -61,6 +72,7 @@ class PredictedTrials:
     "The labelled `train` trials, and after them a predicted one for each picture of the `library`."
 
     def __init__(self, fitted: FittedDecoder, train: Trials, library: Library) -> None:
+        self.trial_rows = train.rows
         self.trial_images = train.images
         self.subjects = pd.Index(fitted.scaler.subjects).get_indexer(train.table["subject"])
         self.library_images = np.random.default_rng(0).permutation(library.images)  # or a picture's views would meet
@@ -83,9 +95,9 @@ class PredictedTrials:
 
         first = self.predictions[0].to_voxels
         shifts = first.new_zeros(len(picks), first.shape[1])
-        for number, (patterns, to_voxels, fresh_noise) in enumerate(self.predictions):
+        for number, (patterns, taken_out, to_voxels, fresh_noise) in enumerate(self.predictions):
             rows = np.flatnonzero(is_predicted & (self.subjects[windows] == number))
             noise = send(rng.standard_normal((len(rows), len(to_voxels)), np.float32), shifts.device)
-            change = patterns[images[rows]] - patterns[self.trial_images[windows[rows]]] + fresh_noise * noise
+            change = patterns[images[rows]] - taken_out[self.trial_rows[windows[rows]]] + fresh_noise * noise
             shifts.index_copy_(0, send(rows, shifts.device), change @ to_voxels)
         return Examples(windows, images, shifts)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_detail', 'source_library', 'LibraryRenderer']
 
-# %% ../../nbs/decoding/15_sharp.ipynb #880056f1
+# %% ../../nbs/decoding/15_sharp.ipynb #5d3fcb89
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,13 +14,12 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.arrays import blocks, thinned
-from ..data.stimuli import square
+from ..data.stimuli import smoothed, square
 from ..data.trials import Trials, framed
 from ..data.windows import Windows
 from ..datasets.read_again import read_again
@@ -32,12 +31,11 @@ from ..targets.frozen import feature_net_of, judge_of
 from ..targets.library import Library, open_library
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/15_sharp.ipynb #c4533319
+# %% ../../nbs/decoding/15_sharp.ipynb #18a4de4d
 def with_detail(blurs: Tensor, sources: Tensor) -> Tensor:
     "The blurs, at the size of the (pictures, 3, side, side) `sources`, with their detail."
     side = sources.shape[-1]
-    smoothed = gaussian_filter(sources.numpy(), sigma=side / 11, axes=(2, 3))
-    return (square(blurs, side) + sources - torch.from_numpy(smoothed)).clamp(0, 1)
+    return (square(blurs, side) + sources - smoothed(sources, 1 / 11)).clamp(0, 1)
 
 # %% ../../nbs/decoding/15_sharp.ipynb #7f5a2280
 def _token_part(fitted: FittedDecoder, tokens: Tensor) -> Tensor:

@@ -238,7 +238,7 @@ def saved_choices(run: Run) -> dict[str, dict[str, Any]]:
     "Each subject's choices, as `FittedDecoder.choices` gave them."
     return dict(_load_choices(run).get("subjects", {}))
 
-# %% ../../nbs/decoding/09_store.ipynb #2a99013d
+# %% ../../nbs/decoding/09_store.ipynb #84103822
 def save_token_blends(run: Run, blends: Tensor) -> None:
     "Write the blends that make the tokens' axes."
     write_array(run.path / "token_blends.npy", blends.numpy())
@@ -280,12 +280,13 @@ def save_weightings(run: Run, fitted: FittedDecoder) -> None:
     for subject, weighting in fitted.weightings.items():
         tensors[f"{subject}.join.weights"] = torch.tensor([weighting.encoding_weight, weighting.cosine_weight]).float()
         tensors[f"{subject}.join.share"] = torch.tensor(weighting.network_share).float()
+        tensors[f"{subject}.join.smoothing"] = torch.tensor(weighting.smoothing).float()
         tensors[f"{subject}.join.predicted_mean"] = weighting.predicted_mean.clone()
         tensors[f"{subject}.join.target_mean"] = weighting.target_mean.clone()
     _save_choices(run, fitted)
     write_weights(run.path / "join.safetensors", tensors)
 
-# %% ../../nbs/decoding/09_store.ipynb #1d729245
+# %% ../../nbs/decoding/09_store.ipynb #86e5f341
 def _load_weightings(run: Run, fitted: FittedDecoder) -> dict[Subject, Weighting]:
     by_subject = saved_choices(run)
     if not by_subject:
@@ -303,6 +304,7 @@ def _load_weightings(run: Run, fitted: FittedDecoder) -> dict[Subject, Weighting
             predicted_mean=stored["predicted_mean"],
             target_mean=stored["target_mean"],
             calibrated=by_subject[str(subject)]["calibrated"],
+            smoothing=float(stored.get("smoothing", 0)),
         )
     return weightings
 

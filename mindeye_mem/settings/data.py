@@ -110,11 +110,11 @@ class BetasConfig(EventsConfig):
     smoothing_fwhm: float = option(0, "Width of Gaussian smoothing, in mm.", ge=0, le=50)
     tr: float = option(0, "Seconds between volumes (default: the sidecar's RepetitionTime).", ge=0, le=30)
 
-# %% ../../nbs/settings/01_data.ipynb #e435ca4b
+# %% ../../nbs/settings/01_data.ipynb #89cac098
 class SimulationConfig(Config):
     "The settings of `mindeye_mem simulate`."
 
-    scenario: Literal["demo", "strong", "null"] = option("demo", "Defaults for the other flags.")
+    scenario: Literal["easy", "demo", "strong", "null"] = option("easy", "Defaults for the other flags.")
     trials: int = option(3000, "Trials for each subject.", ge=4)
     voxels: int = option(300, "Voxels for each subject.", ge=1)
     subj: list[NonNegativeInt] = option([1], "The subjects' numbers.", min_length=1)
@@ -130,7 +130,8 @@ class SimulationConfig(Config):
 
 
 SCENARIOS: dict[str, dict[str, float]] = {
-    "demo": {"trials": 6000, "voxels": 1000, "repeats": 2, "noise": 0.5, "drift": 1, "carry_over": 0.2},
+    "demo": {"trials": 3600, "voxels": 400, "repeats": 2, "noise": 2, "drift": 4},
+    "easy": {"trials": 6000, "voxels": 1000, "repeats": 2, "noise": 0.5, "drift": 1, "carry_over": 0.2},
     "strong": {},
     "null": {"drift_coefficient": 0, "carry_over": 0},
 }
