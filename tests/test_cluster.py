@@ -142,7 +142,7 @@ def test_other_tasks_resume_exactly(launch, study, task):
 @pytest.mark.parametrize(
     ("flags", "environment"),
     [
-        ("--memory rr", {}),
+        ("--memory rr --views 1 --batch_size 155", {}),
         ("--memory filter --grad_accum 2 --use_image_aug", {}),
         ("--memory rr --ema --clip_grad_norm 1 --input_width 128 --memory_width 160", {"ACCELERATE_USE_FSDP": "true"}),
     ],

@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,6 +87,8 @@ def test_a_new_sessions_pictures_are_guarded_too(cli, parts):
 def test_on_nsd_the_library_is_what_the_subject_did_not_see(cli):
     clouds("shown", 60, seed=0)
     cli("simulate", "--out", "nsd", "--layout", "nsd", "--pictures", "shown", "--trials", 100, "--voxels", 20)
+    with h5py.File("nsd/coco_images_224_float16.hdf5", "r+") as file:  # the simulator writes only what was shown
+        file["images"][50:] = np.random.default_rng(0).random((10, 3, 48, 48))
     trials = mm.read("nsd")
     unseen = np.setdiff1d(np.arange(len(trials.stimuli)), trials.images)
     train = mm.split(trials, valid_fraction=0).train

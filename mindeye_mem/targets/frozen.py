@@ -149,10 +149,10 @@ def frozen_networks(
     patches = earlier.facts.get("patches", 0) if earlier else max(8, stimuli.side(images, 224) // 14)
     return FrozenNetworks(config, size, cache, device, stimuli.crop, patches)
 
-# %% ../../nbs/targets/05_frozen.ipynb #55bd1cf6
+# %% ../../nbs/targets/05_frozen.ipynb #bd1d2c32
 def judge_of(frozen: FrozenNetworks) -> str:
     "The name of the timm network that judges this decoder's pictures, or `none`."
     feature_net = feature_net_of(frozen.config)
-    if feature_net == "none" or Path(feature_net).is_dir():
+    if frozen.config.preset == "tiny" or feature_net == "none" or Path(feature_net).is_dir():
         return "none"
     return "resnet18.a1_in1k" if "resnet50" in feature_net else "resnet50.a1_in1k"

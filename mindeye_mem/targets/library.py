@@ -91,7 +91,7 @@ def _held_out_images(train: Trials) -> Array:
     images = np.delete(train.recording.timeline["image"].to_numpy(), train.rows)
     return np.unique(images[images >= 0]) if train.recording.stimuli else images[:0]
 
-# %% ../../nbs/targets/08_library.ipynb #48a177b4
+# %% ../../nbs/targets/08_library.ipynb #935241c9
 ENOUGH = 6000
 
 
@@ -138,5 +138,5 @@ def open_library(
             warn(f"{len(damaged)} files of the library cannot be read, and are left out: {listed(damaged, 20)}.")
     if len(foreign):
         copies = (is_copy & is_foreign).sum()
-        note(f"The library brings {len(foreign):,} pictures. {copies:,} resemble a held-out one, and are left out.")
+        note(f"Pictures in the library: {len(foreign):,}. Left out for resembling a held-out one: {copies:,}.")
     return Library(joined, np.sort(images[~is_copy & ~flat]))
