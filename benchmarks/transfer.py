@@ -1,7 +1,4 @@
-"""A simulated new subject with 300 trials: adapting from three others, against training from scratch and ridge.
-
-Each method's setting is chosen on the new subject's validation trials, and only that one is tested.
-"""
+"""A simulated new subject with 300 trials: adapting from three others, against training from scratch and ridge."""
 
 import pandas as pd
 
@@ -30,21 +27,16 @@ for seed in range(3):
         plain = {"memory": "none", "seed": seed, "valid_interval": 5}
         warm = plain | {"init_from": source.path}
         methods = {
-            "ridge": [mm.Ridge("tiny")],
-            "encoding model": [mm.Encoding("tiny", memory="none")],
-            "from scratch": [mm.Decoder("tiny", max_lr=rate, **plain) for rate in (1e-2, 2e-3)],
-            "adapted, all weights": [mm.Decoder("tiny", max_lr=rate, **warm) for rate in (1e-2, 2e-3)],
-            "adapted, input layer only": [
-                mm.Decoder("tiny", max_lr=rate, freeze="loaded", **warm) for rate in (1e-2, 2e-3)
-            ],
+            "ridge": mm.Ridge("tiny"),
+            "encoding model": mm.Encoding("tiny", memory="none"),
+            "from scratch": mm.Decoder("tiny", **plain),
+            "adapted, all weights": mm.Decoder("tiny", **warm),
+            "adapted, input layer only": mm.Decoder("tiny", freeze="loaded", **warm),
         }
-        for method, candidates in methods.items():
-            best = max(
-                (candidate.fit(train, valid) for candidate in candidates),
-                key=lambda d: score(d, valid, "brain_to_image_top1"),
-            )
-            rows.append({"method": method, "seed": seed, "max_lr": best.settings.get("max_lr")})
-            rows[-1] |= {metric: score(best, test, metric) for metric in ("brain_to_image_top1", "pixcorr")}
+        for method, decoder in methods.items():
+            decoder.fit(train, valid)
+            rows.append({"method": method, "seed": seed})
+            rows[-1] |= {metric: score(decoder, test, metric) for metric in ("brain_to_image_top1", "pixcorr")}
             print(rows[-1], flush=True)
 print(
     pd.DataFrame(rows)
