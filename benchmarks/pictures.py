@@ -2,9 +2,11 @@
 
     python benchmarks/pictures.py OUT [--study FOLDER] [--pictures FOLDER] [--seed N] [--warm]
     python benchmarks/pictures.py OUT --miyawaki
+    python benchmarks/pictures.py OUT --flowers FOLDER
 
 The first trains on V4 (fetched, unless `--study` names it), and writes its pictures, as the two commands do. The cache
 of features starts empty, unless `--warm`. The second leaves each of Miyawaki's figures out of training in turn.
+The third draws the manual's figure, from simulated responses to TensorFlow's flower photographs, with their credits.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import pandas as pd
 import torch
 
 import mindeye_mem as mm
+from mindeye_mem.data.stimuli import FileStimuli
 from mindeye_mem.eval.images import pixcorr
 from mindeye_mem.eval.plots import render_pictures
 from mindeye_mem.files import read_json
@@ -63,6 +66,29 @@ def miyawaki(out, study):
     render_pictures(rows, simulated=False).save(out / "miyawaki.png")
 
 
+def flowers(out, folder):
+    train, valid, test = mm.split(mm.simulate(pictures=folder, trials=4000, repeats=4, voxels=600, noise=1))
+    decoder = mm.Decoder("tiny", memory="filter").fit(train, valid)
+    decoder.write(test, out / "pictures")
+    sources = pd.read_csv(out / "pictures/sources.csv").iloc[4::12][:8]  # evenly spaced, not picked
+    seen = [name.replace(".png", ".jpg") for name in sources["file"]]
+
+    def row(place, names):
+        return FileStimuli([Path(place, name) for name in names]).load(np.arange(len(names)), 128)
+
+    rows = {"seen": row(folder, seen), "decoded\nblur": row(out / "pictures/blur", sources["file"])}
+    rows["library\nsource"] = row(folder, sources["source"])
+    rows["the blur with\nits detail"] = row(out / "pictures/sample", sources["file"])
+    render_pictures(rows, simulated=True).save(out / "flowers.png")
+    shown = {name.partition("_")[2] for name in [*seen, *sources["source"]]}
+    lines = Path(folder, "LICENSE.txt").read_text().splitlines()
+    credits = [line for line in lines if any(name in line for name in shown)]
+    heading = (
+        "The photographs in flowers.png, which were resized and altered. https://creativecommons.org/licenses/by/2.0/"
+    )
+    (out / "flowers-credits.txt").write_text("\n".join([heading, "", *credits, ""]))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
@@ -71,8 +97,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--warm", action="store_true")
     parser.add_argument("--miyawaki", action="store_true")
+    parser.add_argument("--flowers")
     flags = parser.parse_args()
-    if flags.miyawaki:
+    if flags.flowers:
+        flowers(flags.out, flags.flowers)
+    elif flags.miyawaki:
         miyawaki(flags.out, flags.study)
     else:
         v4(flags.out, flags.study, flags.pictures, flags.seed, flags.warm)

@@ -31,7 +31,9 @@ def test_copies_of_held_out_pictures_teach_the_generator_nothing(cli, quick):
     _, valid, test = mm.load("runs/decoder").split()
     for folder in ("new", "leaky"):
         Path(folder).mkdir()
-        Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)).save(f"{folder}/new.png")
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)).save(
+            f"{folder}/new.png"
+        )
     for view in (valid, test):
         shutil.copy(view.stimuli.paths[view.images[0]], f"leaky/{view.name}.png")
     for name, more in {"none": [], "new": ["--pictures", "new"], "leaky": ["--pictures", "leaky"]}.items():
