@@ -77,12 +77,12 @@ def flowers(out, folder):
         return FileStimuli([Path(place, name) for name in names]).load(np.arange(len(names)), 128)
 
     rows = {"seen": row(folder, seen), "decoded\nblur": row(out / "pictures/blur", sources["file"])}
-    rows["library\nsource"] = row(folder, sources["source"])
+    lenders = sources["source"].str.replace(r", view \d+", "", regex=True)
+    rows["the source,\nbefore any\nflip or crop"] = row(folder, lenders)
     rows["the blur with\nits detail"] = row(out / "pictures/sample", sources["file"])
     render_pictures(rows, simulated=True).save(out / "flowers.png")
-    shown = {name.partition("_")[2] for name in [*seen, *sources["source"]]}
     lines = Path(folder, "LICENSE.txt").read_text().splitlines()
-    credits = [line for line in lines if any(name in line for name in shown)]
+    credits = [line for line in lines if line.partition(" ")[0] in {*seen, *lenders}]
     heading = (
         "The photographs in flowers.png, which were resized and altered. https://creativecommons.org/licenses/by/2.0/"
     )

@@ -100,7 +100,7 @@ def retrieval_section(fitted: FittedDecoder, trials: Trials) -> Section:
     picture = render_pictures(rows, trials.recording.simulated, right)
     return Section("Top-5 retrievals", among, pictures=[picture], wide=True)
 
-# %% ../../nbs/decoding/18_report.ipynb #ce512909
+# %% ../../nbs/decoding/18_report.ipynb #6e792e2a
 def _renderer(fitted: FittedDecoder, trials: Trials) -> LibraryRenderer:
     pictures = fitted.config.pictures or ("" if fitted.library_choice else "none")
     if pictures not in ("", "none") and not Path(pictures).is_dir():
@@ -125,7 +125,7 @@ def _sample_scores(renderer: LibraryRenderer, trials: Trials) -> pd.DataFrame:
 def _sample_section(renderer: LibraryRenderer, trials: Trials, folder: Path) -> Section:
     text = (
         f"Single {trials.name} trials, evenly spaced and not picked by score. Only the blur is decoded. A sample's "
-        f"detail is borrowed from the best-fitting of {len(renderer.library.images):,} other pictures, which "
+        f"detail is borrowed from the best-fitting of {len(renderer.library.images):,} other pictures and views, which "
         "`mindeye_mem generate` names. What fades in the mean of the four best is a guess. The last row comes from "
         "other trials' responses."
     )

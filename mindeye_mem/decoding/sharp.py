@@ -118,7 +118,7 @@ class _Chooser:
         ranks = ranks % len(self.descriptions)
         return np.asarray(fits.topk(int(ranks.max()) + 1).indices.numpy()[np.arange(len(fits)), ranks])
 
-# %% ../../nbs/decoding/15_sharp.ipynb #6a29406e
+# %% ../../nbs/decoding/15_sharp.ipynb #ebd87b40
 def source_library(fitted: FittedDecoder, trials: Trials, pictures: str, study: Trials | None = None) -> Library:
     "The library for these trials, with the folder `pictures`. `study` are the fit's trials, if they are in memory."
     provenance = fitted.provenance
@@ -128,7 +128,8 @@ def source_library(fitted: FittedDecoder, trials: Trials, pictures: str, study: 
             train = provenance.training_trials(study or read_again(provenance))
     if train.recording.stimuli is None:
         train = replace(train, rows=train.rows[:0])
-    return open_library(framed(train, fitted.frozen.crop), pictures, 0, fitted.frozen.cache, also_held_out=trials)
+    views = fitted.config.views if fitted.library_choice else 0
+    return open_library(framed(train, fitted.frozen.crop), pictures, views, fitted.frozen.cache, also_held_out=trials)
 
 # %% ../../nbs/decoding/15_sharp.ipynb #6d028539
 class LibraryRenderer:
