@@ -24,7 +24,7 @@ from .files import PathLike, checksum, read_json, stamp, user_path, write_json, 
 from .settings import EngineConfig, JobConfig
 from .settings.data import SPLITTING
 
-# %% ../nbs/07_runs.ipynb #39a19ff8
+# %% ../nbs/07_runs.ipynb #5ccce25c
 class Facts(TypedDict, total=False):
     "The keys of `run.json`, of which each kind of run has some. Text is a fingerprint, or else is explained."
 
@@ -42,6 +42,7 @@ class Facts(TypedDict, total=False):
     simulation: dict[str, Any]  # the settings that simulate its data again
     crop: bool  # whether it sees only the central square of a picture
     stimuli: str
+    library: str  # the pictures whose predicted responses it learns from
     image_encoder: str
     vae: str
     image_size: int

@@ -84,6 +84,33 @@ def test_a_new_sessions_pictures_are_guarded_too(cli, parts):
     assert files == {f"cloud{number:03}.png" for number in range(10, 40)}
 
 
+def test_no_view_of_a_picture_lends_to_its_own_trial(parts):
+    decoder = mm.Decoder("tiny", **SMALL | {"views": 4}).fit(parts.train, parts.valid)
+    some = parts.train[:30]
+    library = decoder._renderer(some, None).library
+    lenders = {library.stimuli.name(image).partition(",")[0] for image in library.images}
+    assert len(lenders) > 20
+    assert not lenders & {some.stimuli.name(image) for image in some.images}
+
+
+def test_fine_gratings_are_too_faint_to_be_let_in():
+    Path("gratings").mkdir()
+    x, y = np.meshgrid(*[np.linspace(-1, 1, 128)] * 2)
+    for number, angle in enumerate(np.linspace(0, 3, 30)):
+        grating = np.cos((50 + number) * (x * np.cos(angle) + y * np.sin(angle))) * np.exp(-4 * (x**2 + y**2))
+        write_picture(Path(f"gratings/{number}.png"), np.stack([0.5 + grating / 2] * 3))
+    train, _, test = mm.split(mm.simulate(pictures="gratings", trials=60, voxels=5), valid_fraction=0)
+    library = open_library(train, "gratings", 1, Path("cache"))
+    names = {library.stimuli.name(image) for image in library.images}
+    assert not names & {test.stimuli.name(image) for image in test.images}
+
+
+def test_a_library_that_cannot_be_checked_is_refused(cli, parts):
+    mm.Encoding("tiny").fit(parts.train, out="run")
+    shutil.move("study/stimuli", "moved")
+    assert "cannot be kept out" in cli("generate", "run", "--out", "out", "--pictures", "moved", status=2)
+
+
 def test_on_nsd_the_library_is_what_the_subject_did_not_see(cli):
     clouds("shown", 60, seed=0)
     cli("simulate", "--out", "nsd", "--layout", "nsd", "--pictures", "shown", "--trials", 100, "--voxels", 20)
@@ -116,7 +143,7 @@ def test_a_library_that_does_not_help_leaves_the_network_as_without(parts, monke
     assert not Path("run/without-library").exists()
 
 
-@pytest.mark.parametrize("calls", [3, 8], ids=["with the library", "without it"])
+@pytest.mark.parametrize("calls", [3, 6, 8], ids=["with the library", "between", "without it"])
 def test_a_stop_in_either_training_resumes_exactly(parts, monkeypatch, calls):
     decoder = mm.Decoder("tiny", pictures="library", resume_from_ckpt=True, batch_size=150, **SMALL)
     decoder.fit(parts.train, parts.valid, out="unbroken")
@@ -132,6 +159,10 @@ def test_a_stop_in_either_training_resumes_exactly(parts, monkeypatch, calls):
     with pytest.raises(mm.Stopped):
         decoder.fit(parts.train, parts.valid, out="stopped")
     assert Path("stopped/without-library").exists() == (calls == 8)
+    Path("library/cloud000.png").rename("aside.png")
+    with pytest.raises(mm.InputError, match="library: was"):
+        decoder.fit(parts.train, parts.valid, out="stopped")
+    Path("aside.png").rename("library/cloud000.png")
     decoder.fit(parts.train, parts.valid, out="stopped")
     for name in ("model.safetensors", "join.safetensors", "library.json"):
         assert Path("stopped", name).read_bytes() == Path("unbroken", name).read_bytes()

@@ -230,7 +230,7 @@ def _verdict(row: Mapping[str, Any], plan: Plan, permutations: int) -> str:
         return f"{verdict} There is no p-value: no order that the design allows would change the score."
     return f"{verdict} p = {row['p']:.3g}, from {permutations:,} permutations."
 
-# %% ../../nbs/analysis/07_cross_validation.ipynb #80708f8b
+# %% ../../nbs/analysis/07_cross_validation.ipynb #bc9bed46
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
     if len(trials.recording.voxels) > 1 or join_team().size > 1:
@@ -251,6 +251,8 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
                 f"Every fold would start from {source}, which has learned from {count} of these trials. "
                 "Start from a run on other trials, or leave those out."
             )
+    if settings["pictures"] and (target is not None or not DESIGNS[settings["design"]].network):
+        warn("No effect here, since only a network learns from a library: --pictures.")
     if target is not None and DESIGNS[settings["design"]].network:
         warn("A network needs pictures. For labels or features, its encoding model decodes alone.")
     elif target is not None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USING']
 
-# %% ../../nbs/commands/03_using.ipynb #08e8b9ef
+# %% ../../nbs/commands/03_using.ipynb #958c591c
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ..errors import InputError
 from ..eval.scores import check_not_results, chosen_metrics, score_pictures, write_csv
 from ..files import check_output, user_path
 from ..generation.api import Renderer
+from ..generation.renderer import suits_published_unclip
 from ..loading import load
 from ..runs import open_run
 from ..settings.data import DataConfig
@@ -57,7 +58,7 @@ def _identify(flags: dict[str, Any]) -> None:
     write_csv(out, decoder.identify(trials, flags.get("gallery"), flags.get("top", 5), flags.get("absent")))
     print(f"Ranked pictures for {len(trials)} trials, from {_origin(trials)}, in {flags['out']}")
 
-# %% ../../nbs/commands/03_using.ipynb #8a9f688f
+# %% ../../nbs/commands/03_using.ipynb #577c2367
 def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
     "A decoder's renderer, or the generator itself."
     rendering = only(RendererConfig, flags)
@@ -74,7 +75,7 @@ def _generate(flags: dict[str, Any]) -> None:
     check_new(Path(flags["out"]))
     model, trials = _opened(flags, "decoder", "generator", "corrector", need_pictures=False)
     sampling = only(SamplingConfig, flags)
-    renders = getattr(model._fitted.network, "prior", None) and "pictures" not in flags
+    renders = suits_published_unclip(model._fitted) and "pictures" not in flags
     if isinstance(model, Decoder) and not (renders or only(RendererConfig, flags)):
         model.write(trials, flags["out"], flags.get("pictures"), **sampling)
         print(f"Wrote blur/, sample/ and grid.png in {flags['out']}. A sample's detail is borrowed: see sources.csv.")

@@ -51,7 +51,7 @@ def _sampling(given: dict[str, Any]) -> SamplingConfig:
         raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
     return config
 
-# %% ../../nbs/decoding/20_api.ipynb #ca64f162
+# %% ../../nbs/decoding/20_api.ipynb #4bb3efbb
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -112,7 +112,8 @@ class Decoder(TrialsEstimator):
     def _renderer(self, trials: Trials, pictures: PathLike | None) -> LibraryRenderer:
         fitted = self._fitted
         fitted.check(trials)
-        library = source_library(fitted, trials, str(pictures or fitted.config.pictures), self._trials)
+        folder = fitted.config.pictures if pictures is None else str(user_path(pictures, "`pictures`, the library,"))
+        library = source_library(fitted, trials, folder, self._trials)
         if not len(library.images):
             warn("No picture is left to lend its detail, so each sample is its blur. Name a library with --pictures.")
         return LibraryRenderer(fitted, library)

@@ -107,7 +107,7 @@ def _unfitted(
     mean_picture = train.stimuli.load(thinned(images, 500), frozen.codec.size).mean(0)
     return FittedDecoder(config, provenance, frozen, scaler, shapes, mean_picture)
 
-# %% ../../nbs/decoding/10_fit.ipynb #0b70aaf6
+# %% ../../nbs/decoding/10_fit.ipynb #3be09bad
 def training_library(config: FitConfig, frozen: FrozenNetworks, parts: Split) -> Library | None:
     "The library that the network will learn from, if any."
     has_folder = config.pictures not in ("", "none")
@@ -119,6 +119,8 @@ def training_library(config: FitConfig, frozen: FrozenNetworks, parts: Split) ->
         return library if len(library.images) else None
     if has_folder:
         library_files(config.pictures)
+    if has_folder and DESIGNS[config.design].network:
+        warn("Without validation trials and an encoding model, the library serves `generate`, but not the network.")
     return None
 
 # %% ../../nbs/decoding/10_fit.ipynb #4d30df4c
@@ -171,7 +173,7 @@ def _loaded(run: Run, frozen: FrozenNetworks) -> FittedDecoder:
         stored.frozen.bands = frozen.bands
     return stored
 
-# %% ../../nbs/decoding/10_fit.ipynb #321074bd
+# %% ../../nbs/decoding/10_fit.ipynb #769a0b9e
 def _stages(
     fitted: FittedDecoder,
     parts: Split,
@@ -184,7 +186,7 @@ def _stages(
     was_finished = run and team.lead(lambda: run.finished)
     fitted = _with_linear_models(fitted, parts.train, run, base)
     if start:
-        fitted = with_network(fitted, start, parts, team, run, None if was_finished else library)
+        fitted = with_network(fitted, start, parts, team, run, library)
     if was_finished or not fitted.provenance.format.has_linear_models:
         return fitted
     joined = replace(fitted, weightings=team.lead(lambda: weigh(fitted, parts.train, parts.valid)))
@@ -192,7 +194,7 @@ def _stages(
         team.lead(lambda: save_weightings(run, joined))
     return joined
 
-# %% ../../nbs/decoding/10_fit.ipynb #34453cb0
+# %% ../../nbs/decoding/10_fit.ipynb #688a93dd
 def fit_decoder(
     parts: Split,
     config: DecodeConfig,
@@ -214,7 +216,11 @@ def fit_decoder(
 
     with explained_failures():
         fitted = _unfitted(parts, learning.train, config, inherited, resumed or earlier or source_run(config))
-        library = training_library(config, fitted.frozen, learning)
+        library = None
+        if not resumed or ("library" in resumed.facts and not resumed.finished):
+            library = training_library(config, fitted.frozen, learning)
+            digests = library.stimuli.digests(library.images, fitted.frozen.cache) if library else None
+            fitted.provenance.facts["library"] = fingerprint(digests) if digests else "none"
         growth = cache_growth(fitted.frozen, parts, library)
         network = None
         if has_network:

@@ -199,7 +199,7 @@ def _token_axes(tokens: Table, images: Array, run: Run | None, team: Team) -> Te
     shared = team.lead(blends)
     return None if shared is None else axes_of(tokens, images, shared)
 
-# %% ../../nbs/decoding/07_network.ipynb #277fade0
+# %% ../../nbs/decoding/07_network.ipynb #8e4eb14f
 def train_network(
     fitted: FittedDecoder,  # with its linear models
     start: NewNetwork,
@@ -233,7 +233,7 @@ def train_network(
     task.axes = None if axes is None else axes.cpu()
     if run is None:
         return train_in_memory(task, config)
-    train(task, config, run)
+    train(task, config, run, more_follows=library is not None)
     return read_weights(run.weights)
 
 # %% ../../nbs/decoding/07_network.ipynb #6952c3b2

@@ -154,9 +154,11 @@ class Reconstructions:
         "The kinds of picture that are written, and `more`."
         return {kind: self[kind] for kind in self._kinds(*more)}
 
-# %% ../../nbs/decoding/17_reconstructions.ipynb #3cdce853
+# %% ../../nbs/decoding/17_reconstructions.ipynb #4b0a992e
 def picture_grid(chain: PictureSource, trials: Trials, config: SamplingConfig) -> Image:
     "Eight evenly spaced trials, with each kind of picture."
+    if isinstance(chain, LibraryRenderer):  # which describes its library anew for each subject
+        trials = trials[trials.table["subject"] == trials.subjects[0]]
     shown = examples(trials.labelled or trials, 8)
     if config.average_repeats:
         pairs = [pd.MultiIndex.from_frame(view.table[["subject", "image"]]) for view in (trials, shown)]

@@ -6,7 +6,7 @@
 __all__ = ['top_retrievals', 'retrieval_section', 'blur_section', 'parts_section', 'autocorrelation_plot', 'report_folder',
            'report']
 
-# %% ../../nbs/decoding/18_report.ipynb #f08830cb
+# %% ../../nbs/decoding/18_report.ipynb #2eef205e
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from .reconstructions import evaluate_pictures, picture_grid
 from .scorable import run_caveats, scorable, scored_fingerprint
 from .sharp import LibraryRenderer, source_library
 from .store import remapped
-from ..errors import each_warning_once, quiet, warn
+from ..errors import InputError, each_warning_once, warn
 from ..eval.plots import plot_autocorrelation, plot_lags, render, render_pictures
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.retrieval import POOL
@@ -100,14 +100,15 @@ def retrieval_section(fitted: FittedDecoder, trials: Trials) -> Section:
     picture = render_pictures(rows, trials.recording.simulated, right)
     return Section("Top-5 retrievals", among, pictures=[picture], wide=True)
 
-# %% ../../nbs/decoding/18_report.ipynb #6e792e2a
+# %% ../../nbs/decoding/18_report.ipynb #9e7aaa98
 def _renderer(fitted: FittedDecoder, trials: Trials) -> LibraryRenderer:
     pictures = fitted.config.pictures or ("" if fitted.library_choice else "none")
-    if pictures not in ("", "none") and not Path(pictures).is_dir():
-        warn(f"The library {pictures} is gone, so the report's samples borrow from the training pictures alone.")
-        pictures = "none"
-    with quiet():
-        return LibraryRenderer(fitted, source_library(fitted, trials, pictures))
+    try:
+        library = source_library(fitted, trials, pictures)
+    except InputError as error:
+        warn(f"{error} The report's samples borrow from the training pictures alone.")
+        library = source_library(fitted, trials, "none")
+    return LibraryRenderer(fitted, library)
 
 
 def _sample_scores(renderer: LibraryRenderer, trials: Trials) -> pd.DataFrame:

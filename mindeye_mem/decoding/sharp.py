@@ -118,7 +118,7 @@ class _Chooser:
         ranks = ranks % len(self.descriptions)
         return np.asarray(fits.topk(int(ranks.max()) + 1).indices.numpy()[np.arange(len(fits)), ranks])
 
-# %% ../../nbs/decoding/15_sharp.ipynb #ebd87b40
+# %% ../../nbs/decoding/15_sharp.ipynb #54a6eb8b
 def source_library(fitted: FittedDecoder, trials: Trials, pictures: str, study: Trials | None = None) -> Library:
     "The library for these trials, with the folder `pictures`. `study` are the fit's trials, if they are in memory."
     provenance = fitted.provenance
@@ -128,10 +128,17 @@ def source_library(fitted: FittedDecoder, trials: Trials, pictures: str, study: 
             train = provenance.training_trials(study or read_again(provenance))
     if train.recording.stimuli is None:
         train = replace(train, rows=train.rows[:0])
+    is_unguarded = (trials.images < 0) | (trials.recording.stimuli is None)
+    was_held_out = np.isin(provenance.past_split(trials)[trials.rows], ["valid", "test"])
+    if pictures not in ("", "none") and not len(train) and (is_unguarded & was_held_out).any():
+        raise InputError(
+            f"The stimuli of {provenance.name} cannot be read, so its held-out pictures cannot be kept out of the "
+            "library. Give the trials with their pictures, or name their folder with --stimuli."
+        )
     views = fitted.config.views if fitted.library_choice else 0
     return open_library(framed(train, fitted.frozen.crop), pictures, views, fitted.frozen.cache, also_held_out=trials)
 
-# %% ../../nbs/decoding/15_sharp.ipynb #6d028539
+# %% ../../nbs/decoding/15_sharp.ipynb #3d1a5d8f
 class LibraryRenderer:
     "A decoder with a library: a `PictureSource`."
 
@@ -142,7 +149,7 @@ class LibraryRenderer:
         self.library = library
         self.side = library.stimuli.side(library.images, 256) if len(library.images) else fitted.frozen.image_size
         self.judge = (judge_of(fitted.frozen), int(np.clip(self.side, 112, 224)))
-        self._chooser = lru_cache(maxsize=1)(lambda number: _Chooser(fitted, fitted.scaler.subjects[number], library))
+        self._chooser = lru_cache(maxsize=2)(lambda number: _Chooser(fitted, fitted.scaler.subjects[number], library))
 
     def conditions(self, windows: Windows) -> tuple[Tensor, Tensor]:
         "See `PictureSource.conditions`."

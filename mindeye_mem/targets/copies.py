@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from ..data.stimuli import Stimuli
 from ..types import Array
 
-# %% ../../nbs/targets/07_copies.ipynb #fb3ad839
+# %% ../../nbs/targets/07_copies.ipynb #834b19a5
 THUMBNAIL = 40  # the side at which pictures are loaded for this
 
 
@@ -25,7 +25,7 @@ def _outline(planes: Tensor, side: int) -> Tensor:
         return F.interpolate(planes, (side, side), mode="bilinear", antialias=True)
 
     coarse = resized(planes, side)
-    return F.normalize((coarse - resized(resized(coarse, 3), side)).flatten(1), eps=1e-2)
+    return F.normalize((coarse - resized(resized(coarse, 3), side)).flatten(1), eps=0.1)
 
 
 def outlines(pictures: Tensor) -> Tensor:

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['ENOUGH', 'library_files', 'Library', 'open_library']
 
-# %% ../../nbs/targets/08_library.ipynb #060c45b7
+# %% ../../nbs/targets/08_library.ipynb #905f240e
 import math
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.arrays import blocks
-from ..data.stimuli import FileStimuli, JoinedStimuli, Stimuli, picture_folder
+from ..data.stimuli import FileStimuli, JoinedStimuli, Stimuli, identities, picture_folder
 from ..data.trials import Trials
 from ..devices import CPU
 from ..errors import InputError, listed, note, progress, warn
@@ -33,7 +34,7 @@ def library_files(folder: str) -> list[Path]:
         raise InputError(f"The library {folder} is not a folder. Name a folder of pictures with --pictures.")
     return picture_folder(folder).paths
 
-# %% ../../nbs/targets/08_library.ipynb #35fd922d
+# %% ../../nbs/targets/08_library.ipynb #f7e9deff
 class _Folder(FileStimuli):
     def __init__(self, folder: str) -> None:
         self.paths = library_files(folder)
@@ -50,7 +51,7 @@ class _Folder(FileStimuli):
         return [self._digests[index] for index in indices]
 
     def name(self, index: int) -> str:
-        return self.paths[index].relative_to(self.folder).as_posix()
+        return os.fsencode(self.paths[index].relative_to(self.folder).as_posix()).decode(errors="backslashreplace")
 
     def reduced(self, index: int, side: int) -> Array:
         try:
@@ -65,19 +66,38 @@ class _Folder(FileStimuli):
             return True
         return False
 
-# %% ../../nbs/targets/08_library.ipynb #86359bb6
+# %% ../../nbs/targets/08_library.ipynb #ce697995
 _OUTLINES = Encoder("outlines", THUMBNAIL, nn.Identity(), outlines)
 
 
 def _screened(stimuli: Stimuli, images: Array, guarded: Tensor, cache: Path) -> tuple[Array, Array]:
-    "Each picture's likeness to a guarded one, and whether it is flat."
-    table = cached(_OUTLINES, stimuli.framed(crop=False), images, cache, CPU)
-    alike = []
-    flat = []
-    for part in blocks(images, 1, 2048):
-        alike.append(likeness(table[part].float(), guarded))
-        flat.append(table[part].float().flatten(1).norm(dim=1) < 0.01)
-    return torch.cat(alike).numpy(), torch.cat(flat).numpy()
+    "Each picture's likeness to a guarded one, and whether it is faint."
+    alike = np.zeros(len(images))
+    faint = np.zeros(len(images), bool)
+    if len(images):
+        table = cached(_OUTLINES, stimuli.framed(crop=False), images, cache, CPU)
+        for positions in blocks(np.arange(len(images)), 1, 2048):
+            ours = table[images[positions]].float()
+            alike[positions] = likeness(ours, guarded)
+            faint[positions] = ours.norm(dim=2).amax(1) < 0.99
+    return alike, faint
+
+
+def _guarded(train: Trials, also_held_out: Trials | None) -> Tensor:
+    held_out = _held_out_images(train)
+    guarded = [guarded_outlines(train.stimuli, held_out)] if len(held_out) else []
+    if also_held_out and also_held_out.recording.stimuli and len(also_held_out.labelled):
+        guarded.append(guarded_outlines(also_held_out.stimuli, np.unique(also_held_out.labelled.images)))
+    return torch.cat([torch.zeros(0, 2, 147), *guarded])
+
+
+def _training_images(train: Trials, also_held_out: Trials | None, guarded: Tensor, cache: Path) -> Array:
+    "Those that no other trial shows, nor a copy of them."
+    images = np.setdiff1d(train.labelled.images, _held_out_images(train))
+    if len(images) and also_held_out and also_held_out.recording.stimuli:
+        at_hand = identities(also_held_out.stimuli, np.unique(also_held_out.labelled.images), cache)
+        images = images[~np.isin(identities(train.stimuli, images, cache), at_hand)]
+    return images[_screened(train.stimuli, images, guarded, cache)[0] <= OWN_COPY] if len(images) else images
 
 
 def _unseen_by_nsd(train: Trials) -> Array:
@@ -91,7 +111,7 @@ def _held_out_images(train: Trials) -> Array:
     images = np.delete(train.recording.timeline["image"].to_numpy(), train.rows)
     return np.unique(images[images >= 0]) if train.recording.stimuli else images[:0]
 
-# %% ../../nbs/targets/08_library.ipynb #935241c9
+# %% ../../nbs/targets/08_library.ipynb #b1ea84f3
 ENOUGH = 6000
 
 
@@ -111,32 +131,27 @@ def open_library(
 ) -> Library:
     "The library of a fit."
     stimuli = train.recording.stimuli or JoinedStimuli([])
-    held_out = _held_out_images(train)
-    guarded = [guarded_outlines(stimuli, held_out)] if len(held_out) else []
-    if also_held_out and also_held_out.recording.stimuli and len(also_held_out.labelled):
-        guarded.append(guarded_outlines(also_held_out.stimuli, np.unique(also_held_out.labelled.images)))
-
-    trained = np.setdiff1d(train.labelled.images, held_out)
+    guarded = _guarded(train, also_held_out)
+    trained = _training_images(train, also_held_out, guarded, cache)
     folder = _Folder(pictures) if pictures not in ("", "none") else None
     unseen = np.zeros(0, int) if pictures else _unseen_by_nsd(train)
     lacking = ENOUGH - len(trained) - len(folder or unseen)
     viewed = Views(stimuli, trained, min(views, max(1, math.ceil(lacking / max(len(trained), 1)))), cache)
     joined = JoinedStimuli([stimuli, viewed, *([folder] if folder else [])]).framed(stimuli.crop)
-    first_file = len(stimuli) + len(viewed)
-    own = np.append(trained, np.arange(len(stimuli), first_file))
-    foreign = np.append(unseen, np.arange(first_file, len(joined)))
-    images = np.append(own, foreign)
-    if not len(images):
-        return Library(joined, images)
 
-    alike, flat = _screened(joined, images, torch.cat([torch.zeros(0, 2, 147), *guarded]), cache)
-    is_foreign = np.arange(len(images)) >= len(own)
-    is_copy = alike > np.where(is_foreign, FOREIGN_COPY, OWN_COPY)
-    if folder:
-        damaged = [folder.name(index) for index in images[flat & is_foreign] - first_file if folder.is_damaged(index)]
-        if damaged:
-            warn(f"{len(damaged)} files of the library cannot be read, and are left out: {listed(damaged, 20)}.")
+    first_file = len(stimuli) + len(viewed)
+    view_images = np.arange(len(stimuli), first_file)
+    alike, faint = _screened(joined, view_images, guarded, cache)
+    view_images = view_images[(alike <= OWN_COPY) & ~faint]
+
+    foreign = np.append(unseen, np.arange(first_file, len(joined)))
+    alike, faint = _screened(joined, foreign, guarded, cache)
+    damaged = (
+        [folder.name(index) for index in foreign[faint] - first_file if folder.is_damaged(index)] if folder else []
+    )
+    if damaged:
+        warn(f"Left out of the library, since they cannot be read: {listed(damaged, 20)}.")
+    kept = foreign[(alike <= FOREIGN_COPY) & ~faint]
     if len(foreign):
-        copies = (is_copy & is_foreign).sum()
-        note(f"Pictures in the library: {len(foreign):,}. Left out for resembling a held-out one: {copies:,}.")
-    return Library(joined, np.sort(images[~is_copy & ~flat]))
+        note(f"The library takes {len(kept):,} of {len(foreign):,} pictures. Any other could be a held-out one.")
+    return Library(joined, np.sort(np.concatenate([trained, view_images, kept])))

@@ -228,7 +228,7 @@ def _loop(training: _Training, saver: _Saver, log: Log, signals: list[int]) -> N
                     f"Stopped by a signal after step {training.step} of {steps}, in {saver.run.path}. {advice}"
                 )
 
-# %% ../../nbs/train/09_engine.ipynb #c5c121f2
+# %% ../../nbs/train/09_engine.ipynb #69cc9d5f
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
@@ -237,8 +237,11 @@ def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping
         yield Run(team.lead(lambda: stack.enter_context(claim(config, kind, stem, facts)).path))
 
 
-def train(task: Task, config: EngineConfig, run: Run) -> None:
-    "Train `task`, from the run's last checkpoint if it has one, and write the best or last weights to `run.weights`."
+def train(task: Task, config: EngineConfig, run: Run, more_follows: bool = False) -> None:
+    """Train `task`, from the run's last checkpoint if it has one, and write the best or last weights to `run.weights`.
+
+    A signal in the last step lets the job finish, unless `more_follows`.
+    """
     if task.team.lead(run.weights.exists):
         note(f"{run.path} has already finished training.")
         return
@@ -252,5 +255,9 @@ def train(task: Task, config: EngineConfig, run: Run) -> None:
         with explained_failures(_SMALLER_STEPS):
             _loop(training, saver, log, signals)
         saver.finish()
+        if more_follows and task.team.any(bool(signals))[0]:
+            raise Stopped(
+                f"Stopped by a signal between two trainings, in {run.path}. Continue with --resume_from_ckpt."
+            )
     del training, saver
     gc.collect()  # compiled and wrapped modules refer to themselves, and would keep the optimiser's memory
