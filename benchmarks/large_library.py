@@ -25,7 +25,8 @@ for number in range(100_000):
 Dinov2Model(Dinov2Config(hidden_size=384, num_hidden_layers=1, num_attention_heads=6)).save_pretrained(folder / "dino")
 for command in [
     "simulate --out study --trials 1500 --voxels 600 --image_size 112",
-    "train --data_path study --image_encoder dino --feature_net none --num_epochs 1 --pictures library --cache_dir cache",
+    "train --data_path study --image_encoder dino --feature_net none --num_epochs 1 "
+    "--pictures library --cache_dir cache",
     "generate runs/small-rr-1 --out pictures",
 ]:
     began = time.perf_counter()
