@@ -10,15 +10,17 @@ __all__ = []
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-# %% ../nbs/13_api.ipynb #23f26f6b
+# %% ../nbs/13_api.ipynb #0cfed9e8
 _HOMES = {
     "datasets.read": ["read"],
     "bold.api": ["betas"],
     "datasets.public": ["fetch"],
     "datasets.simulate": ["simulate"],
+    "datasets.write": ["as_map"],
     "data.splits": ["split"],
     "data.trials": ["Trials", "combine"],
-    "decoding.api": ["Decoder", "Encoding", "Ridge"],
+    "decoding.api": ["Decoder", "Ridge"],
+    "decoding.encoding": ["Encoding"],
     "models.memory": ["Memory"],
     "pretraining.api": ["Pretrainer"],
     "generation.api": ["Generator", "Corrector", "Renderer"],
@@ -28,6 +30,7 @@ _HOMES = {
     "loading": ["load"],
     "eval.report": ["saving_figures"],
     "eval.scores": ["score"],
+    "eval.ceiling": ["noise_ceiling"],
     "eval.plots": ["plot_curves", "plot_pictures", "plot_lags", "plot_autocorrelation", "plot_arms", "plot_earlier"],
     "errors": ["MindEyeError", "InputError", "Stopped", "quiet"],
 }
@@ -37,7 +40,7 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/13_api.ipynb #1e6413ba
+# %% ../nbs/13_api.ipynb #5d639742
 if _TYPE_CHECKING:
     from mindeye_mem.analysis.cross_validation import cross_validate as cross_validate
     from mindeye_mem.analysis.memory_study import compare as compare
@@ -49,13 +52,15 @@ if _TYPE_CHECKING:
     from mindeye_mem.datasets.public import fetch as fetch
     from mindeye_mem.datasets.read import read as read
     from mindeye_mem.datasets.simulate import simulate as simulate
+    from mindeye_mem.datasets.write import as_map as as_map
     from mindeye_mem.decoding.api import Decoder as Decoder
-    from mindeye_mem.decoding.api import Encoding as Encoding
     from mindeye_mem.decoding.api import Ridge as Ridge
+    from mindeye_mem.decoding.encoding import Encoding as Encoding
     from mindeye_mem.errors import InputError as InputError
     from mindeye_mem.errors import MindEyeError as MindEyeError
     from mindeye_mem.errors import Stopped as Stopped
     from mindeye_mem.errors import quiet as quiet
+    from mindeye_mem.eval.ceiling import noise_ceiling as noise_ceiling
     from mindeye_mem.eval.plots import plot_arms as plot_arms
     from mindeye_mem.eval.plots import plot_autocorrelation as plot_autocorrelation
     from mindeye_mem.eval.plots import plot_curves as plot_curves

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['parser', 'main', 'train_main']
 
-# %% ../nbs/14_cli.ipynb #266209b6
+# %% ../nbs/14_cli.ipynb #e204062b
 import argparse
 import inspect
 import os
@@ -20,7 +20,7 @@ from .errors import InputError, MindEyeError, Stopped
 from .memories import trusting, typed_by_user
 from .settings.analysis import CrossValidationConfig, StudyConfig
 from .settings.data import BetasConfig, DataConfig, SimulationConfig
-from .settings.decoder import DecodeConfig
+from .settings.decoder import ColumnConfig, DecodeConfig
 from mindeye_mem.settings.methods import (
     CorrectorConfig,
     GeneratorConfig,
@@ -101,7 +101,7 @@ def _command(commands: Any, name: str, usage: str, text: str, common: str = "", 
     )
     return parser
 
-# %% ../nbs/14_cli.ipynb #92352165
+# %% ../nbs/14_cli.ipynb #a1b1f83e
 _SPLITTING = ("num_sessions", "test_fraction", "valid_fraction", "split_seed", "split_file")
 _FITTING = "data_path demo subj preset design memory model_name resume_from_ckpt"
 
@@ -114,8 +114,8 @@ def _fitting(commands: Any, name: str, usage: str, text: str, common: str) -> _P
 
 
 def _add_decoding(commands: Any) -> None:
-    train = _fitting(commands, "train", "--data_path FOLDER", "Train a decoder.", f"{_FITTING} pictures")
-    train.add_settings(DecodeConfig)
+    train = _fitting(commands, "train", "--data_path FOLDER", "Train a decoder.", f"{_FITTING} pictures target")
+    train.add_settings(DecodeConfig, ColumnConfig)
     train.add_rare(figures=True)
 
     text = "Fetch the models and cache the targets for a later `train` with the same flags."
@@ -135,12 +135,11 @@ def _add_analyses(commands: Any) -> None:
     compare.add_rare(figures=True)
 
     text = "Score held-out runs, sessions or pictures in turn."
-    common = "data_path target by permutations regions preset"
+    common = "data_path subj target period continuous by permutations regions preset"
     cross = _fitting(commands, "cross-validate", "--data_path FOLDER --out FOLDER", text, common)
-    own_or_unused = (*_SPLITTING, "test_rows", "output_dir", "model_name", "resume_from_ckpt", "design", "subj")
+    own_or_unused = (*_SPLITTING, "test_rows", "output_dir", "model_name", "resume_from_ckpt", "design")
     cross.add_settings(CrossValidationConfig, DecodeConfig, without=own_or_unused)
     cross.first.add_argument("--design", metavar="NAME", help="The kind of decoder, as for `train` [encoding]")
-    cross.first.add_argument("--subj", nargs=1, metavar="NAME", help="The subject [1]")
     cross.add_out("FOLDER", "A new folder for the report.")
     cross.add_rare(figures=True)
 
@@ -160,7 +159,7 @@ def _add_other_methods(commands: Any) -> None:
         parser.add_settings(kind, without=["source"])
         parser.add_rare()
 
-# %% ../nbs/14_cli.ipynb #3b268003
+# %% ../nbs/14_cli.ipynb #8640dfaa
 def _using(commands: Any, name: str, usage: str, text: str, *kinds: type[Config], optional: bool = False) -> _Parser:
     parser = _command(
         commands, name, usage, text, "data_path subj", "The data are the run's own, unless others are named."
@@ -178,7 +177,7 @@ def _using(commands: Any, name: str, usage: str, text: str, *kinds: type[Config]
 
 def _add_using(commands: Any) -> None:
     predict = _using(commands, "predict", "RUN --out FILE.npz", "Decode trials; no stimuli are needed.")
-    predict.add_out("FILE.npz", "The file to write.")
+    predict.add_out("FILE.npz", "The file to write; for labels or values, a .csv file.")
 
     text = "Say which picture each trial shows, with probabilities; no labels are needed."
     identify = _using(commands, "identify", "RUN --out FILE.csv", text)
@@ -205,6 +204,7 @@ def _add_eval(commands: Any) -> None:
     add("--split_by", nargs="+", metavar="COLUMN", help="Also score each value of these events' columns.")
     add = score.add_argument_group("What else is scored").add_argument
     add("--pool", type=int, metavar="N", help="Candidates in retrieval [300]")
+    add("--maps", metavar="FOLDER", help="Also write each voxel's R2, noise ceiling and receptive field there.")
     add("--sensitivity", metavar="FILE", help="Also write a voxel sensitivity map, in the betas' format or .npy.")
     add("--render", action="store_true", help="Score a MindEye2 decoder's rendered pictures.")
     add("--true", metavar="PATH", help="In place of a run: a folder or array file of true pictures.")

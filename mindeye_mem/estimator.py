@@ -92,7 +92,7 @@ class _Settings:
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
 
-# %% ../nbs/10_estimator.ipynb #5275dc79
+# %% ../nbs/10_estimator.ipynb #4a62bd4c
 class Estimator(_Settings):
     "Something that is fitted into a run folder. `settings` are the flags of its command."
 
@@ -207,7 +207,7 @@ class Estimator(_Settings):
             return {"fitted": self._is_fitted(), **self.settings}
         facts: dict[str, object] = {"run": self.path.name}
         for key, value in self._run.settings.items():
-            if key in ("preset", "design", "memory", "subj", "stage"):
+            if key in ("preset", "design", "memory", "subj", "stage", "target"):
                 facts[key] = value
         if self._run.log:
             facts["epochs"] = len(self._run.log)

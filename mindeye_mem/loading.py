@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['load']
 
-# %% ../nbs/11_loading.ipynb #399aae4a
+# %% ../nbs/11_loading.ipynb #179b333e
 from typing import Any
 
-from .decoding.api import Decoder, Encoding, Ridge
+from .decoding.api import Decoder, Ridge
+from .decoding.encoding import Encoding
 from .errors import InputError, listed
 from .files import PathLike, user_path
 from .generation.api import Corrector, Generator
@@ -17,8 +18,9 @@ from .pretraining.api import Pretrainer
 from .runs import open_run
 from .settings import JobConfig
 from .settings.data import DataConfig
+from .settings.decoder import ColumnConfig
 
-# %% ../nbs/11_loading.ipynb #16db2c9f
+# %% ../nbs/11_loading.ipynb #245c0080
 def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
     """The fitted object in a run folder. `trust` lets it import a memory that it names.
 
@@ -29,15 +31,17 @@ def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
         raise InputError(f"`load` takes image_encoder, vae, feature_net and cache_dir, not {listed(sorted(unknown))}.")
     kinds: dict[str, Any] = {
         "decoder": Decoder,
+        "target": Encoding,
         "generator": Generator,
         "corrector": Corrector,
         "pretraining": Pretrainer,
     }
     run = open_run(user_path(path, "The run").absolute(), *kinds)
     kind = kinds[run.facts["kind"]]
-    elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, "source"}
+    elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, *ColumnConfig.model_fields, "source"}
     settings = {key: value for key, value in run.settings.items() if key not in elsewhere}
     with trusting(trust):
-        kind._kind.of(run.settings)  # before the constructor, which would trust them as typed by the user
+        # Checked before the constructor, which would trust them as typed by the user.
+        kind._kind.of({key: value for key, value in run.settings.items() if key not in ColumnConfig.model_fields})
         kind = {"encoding": Encoding, "ridge": Ridge}.get(settings.get("design", ""), kind)
         return kind(**settings)._open(run, **moved)

@@ -24,12 +24,12 @@ from .files import PathLike, checksum, read_json, stamp, user_path, write_json, 
 from .settings import EngineConfig, JobConfig
 from .settings.data import SPLITTING
 
-# %% ../nbs/07_runs.ipynb #5ccce25c
+# %% ../nbs/07_runs.ipynb #2f62192d
 class Facts(TypedDict, total=False):
     "The keys of `run.json`, of which each kind of run has some. Text is a fingerprint, or else is explained."
 
     format: int
-    kind: str  # decoder, generator, corrector, pretraining or study
+    kind: str  # decoder, target, generator, corrector, pretraining or study
     betas: str
     files: dict[str, str]  # the names of those that were read, by role
     masks: dict[str, str]  # by subject

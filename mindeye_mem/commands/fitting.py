@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FITTING']
 
-# %% ../../nbs/commands/02_fitting.ipynb #9fa36b94
+# %% ../../nbs/commands/02_fitting.ipynb #9467419c
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +24,8 @@ from ..datasets.write import check_new
 from ..decoding.api import Decoder
 from ..decoding.fit import fill_cache, fit_decoder, training_library
 from ..decoding.report import report
+from ..decoding.store import load_column, save_column
+from ..decoding.target_fit import fit_column, report_column
 from ..devices import CPU, default_device
 from ..errors import InputError, note, warn
 from ..eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
@@ -38,14 +40,31 @@ from ..pretraining.api import fit_pretrainer
 from ..runs import Run, check_name, open_run, resumed_run
 from ..settings.analysis import CrossValidationConfig
 from ..settings.data import DataConfig
-from ..settings.decoder import DecodeConfig
+from ..settings.decoder import ColumnConfig, ColumnFitConfig, DecodeConfig
 from ..settings.methods import GeneratorConfig, PretrainConfig, RendererConfig
 from ..targets.encoders import load_encoder, timm_network
 from ..targets.frozen import frozen_networks, judge_of, source_run
 from ..train.team import join_team
 
-# %% ../../nbs/commands/02_fitting.ipynb #5fb9012e
+# %% ../../nbs/commands/02_fitting.ipynb #224c43ff
+def _train_on_column(flags: dict[str, Any]) -> None:
+    if join_team().size > 1:
+        raise InputError("A model of labels or values is fitted in one process, within seconds.")
+    design = with_file(flags).get("design", "encoding")
+    config = configured(ColumnFitConfig, flags | {"design": design})
+    check_name(config.changed(resume_from_ckpt=False))
+    parts = split_for(config, flags, need_pictures=False)
+    run = save_column(fit_column(parts, config), config)
+    if len(parts.test):
+        report_column(load_column(run), parts.test, run.path)
+        print_results(run.path)
+    else:
+        print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
+
+
 def _train(flags: dict[str, Any]) -> None:
+    if only(ColumnConfig, with_file(flags)):
+        return _train_on_column(flags)
     config = configured(DecodeConfig, flags)
     team = join_team()
     team.lead(lambda: check_name(config))

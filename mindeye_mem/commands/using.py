@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USING']
 
-# %% ../../nbs/commands/03_using.ipynb #958c591c
+# %% ../../nbs/commands/03_using.ipynb #34956134
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,37 +17,49 @@ from ..datasets.read_again import read_again
 from ..datasets.write import check_new, new_folder
 from ..decoding.api import Decoder
 from ..errors import InputError
+from ..eval.images import QUICK_METRICS
 from ..eval.scores import check_not_results, chosen_metrics, score_pictures, write_csv
-from ..files import check_output, user_path
+from ..files import user_path
 from ..generation.api import Renderer
 from ..generation.renderer import suits_published_unclip
 from ..loading import load
 from ..runs import open_run
 from ..settings.data import DataConfig
 from ..settings.methods import RendererConfig, SamplingConfig
+from ..types import subject_text
 
-# %% ../../nbs/commands/03_using.ipynb #f7af9df0
+# %% ../../nbs/commands/03_using.ipynb #c010aa37
+def _is_of_a_column(flags: dict[str, Any]) -> bool:
+    return open_run(flags["run"]).facts["kind"] == "target"
+
+
 def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> tuple[Any, Trials]:
     open_run(flags["run"], *kinds)
     moved = {key: flags[key] for key in ("image_encoder", "vae", "feature_net", "cache_dir") if key in flags}
     model = load(flags["run"], **moved)
-    provenance = model._fitted.provenance
-    trials = read_again(provenance, need_pictures, **only(DataConfig, flags))
+    provenance = model._provenance if isinstance(model, Decoder) else model._fitted.provenance
+    trials = read_again(provenance, need_pictures and not _is_of_a_column(flags), **only(DataConfig, flags))
     return model, provenance.select(trials, flags.get("split", ""))
 
 
 def _origin(trials: Trials) -> str:
     return f"the {trials.name} split" + (" of simulated data" if trials.recording.simulated else "")
 
-# %% ../../nbs/commands/03_using.ipynb #8da61e20
+# %% ../../nbs/commands/03_using.ipynb #9891df2a
 def _predict(flags: dict[str, Any]) -> None:
-    if Path(flags["out"]).suffix != ".npz":
-        raise InputError(f"--out is {flags['out']}. Expected a file name that ends in .npz.")
-    decoder, trials = _opened(flags, "decoder", need_pictures=False)
-    out = check_output(flags["out"])
+    is_table = _is_of_a_column(flags)
+    suffix = ".csv" if is_table else ".npz"
+    if Path(flags["out"]).suffix != suffix:
+        raise InputError(f"--out is {flags['out']}. Expected a file name that ends in {suffix}.")
+    decoder, trials = _opened(flags, "decoder", "target", need_pictures=False)
+    out = check_not_results(flags["out"])
     prediction = decoder.predict(trials)
-    prediction.save(out)
-    print(f"{prediction!r}, from {_origin(trials)}, in {flags['out']}")
+    if is_table:
+        write_csv(out, prediction)
+    else:
+        prediction.save(out)
+    what = f"{len(trials)} decoded trials" if is_table else repr(prediction)
+    print(f"{what}, from {_origin(trials)}, in {flags['out']}")
 
 
 def _identify(flags: dict[str, Any]) -> None:
@@ -85,7 +97,7 @@ def _generate(flags: dict[str, Any]) -> None:
     _picture_maker(model, flags).write(trials, flags["out"], **sampling)
     print(f"Wrote the pictures of {len(trials)} trials, and grid.png, in {flags['out']}")
 
-# %% ../../nbs/commands/03_using.ipynb #84ef1254
+# %% ../../nbs/commands/03_using.ipynb #b5c41016
 def _eval_pictures(flags: dict[str, Any], metrics: Sequence[str]) -> Path:
     misplaced = flags.keys() - {"true", "reconstructions", "metrics", "out"}
     if misplaced:
@@ -97,19 +109,27 @@ def _eval_pictures(flags: dict[str, Any], metrics: Sequence[str]) -> Path:
 
 
 def _eval_run(flags: dict[str, Any], metrics: Sequence[str]) -> Path:
-    model, trials = _opened(flags, "decoder", "generator", "corrector")
+    model, trials = _opened(flags, "decoder", "target", "generator", "corrector")
     if not isinstance(model, Decoder) or "render" in flags or only(RendererConfig, flags):
         model = _picture_maker(model, flags)
     of_the_other_kind = (
-        SamplingConfig.model_fields if isinstance(model, Decoder) else ["pool", "sensitivity", "split_by"]
+        SamplingConfig.model_fields if isinstance(model, Decoder) else ["maps", "pool", "sensitivity", "split_by"]
     )
     misplaced = flags.keys() & set(of_the_other_kind)
     if misplaced:
         raise InputError(f"--{min(misplaced)} does not apply to a {type(model).__name__.lower()}'s run.")
     if "sensitivity" in flags:
         model.sensitivity(trials, flags["sensitivity"])
+    if "maps" in flags:
+        check_new(Path(flags["maps"]))
+    if _is_of_a_column(flags) and "metrics" not in flags:
+        metrics = QUICK_METRICS
     options = only(SamplingConfig, flags) | {key: flags[key] for key in ("pool", "split_by") if key in flags}
     report_file: Path = model.report(trials, flags.get("out"), metrics, **options)
+    for subject in trials.subjects if "maps" in flags else ():
+        folder = Path(flags["maps"], f"sub-{subject_text(subject)}" * (len(trials.subjects) > 1))
+        model.maps(trials, folder, subject)
+        print(f"Maps of the voxels are in {folder}.")
     return report_file.parent
 
 

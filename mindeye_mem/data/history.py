@@ -76,7 +76,7 @@ def repeated(trials: Trials, num_past: int = 15, scope: str = "session") -> Arra
     images = trials.recording.timeline["image"].to_numpy()
     return np.asarray(((slots >= 0) & (images[slots] == trials.images[:, None])).any(1) & (trials.images >= 0))
 
-# %% ../../nbs/data/04_history.ipynb #81ffdf49
+# %% ../../nbs/data/04_history.ipynb #1322a8b2
 @dataclass(frozen=True)
 class History:
     "Which other trials a decoder reads beside each trial. By default, none."
@@ -86,6 +86,7 @@ class History:
     standardise_runs: bool | None = None  # None leaves it to held-out trials
     control: str = "none"  # or `other_run`, `future`, `history_only`
     seed: int = 0  # of the control `other_run`
+    force_filter: bool = False  # whether a lag filter is used even if held-out trials do not support it
 
     @classmethod
     def of(cls, config: WindowConfig) -> Self:

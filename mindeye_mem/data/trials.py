@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Grid', 'Recording', 'Trials', 'subject_number', 'check_trials', 'make_trials', 'combine', 'relabelled', 'framed',
-           'with_voxels']
+           'with_voxels', 'of_subject']
 
 # %% ../../nbs/data/03_trials.ipynb #8788e708
 import hashlib
@@ -308,7 +308,7 @@ def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
     rows = np.concatenate([trials.rows + start for trials, start in zip(subjects, betas.starts)])
     return Trials(recording, rows, splitting=subjects[0].splitting)
 
-# %% ../../nbs/data/03_trials.ipynb #6c3205a0
+# %% ../../nbs/data/03_trials.ipynb #625fa9b9
 def relabelled(trials: Trials, images: Array) -> Trials:
     "These trials, with `images` as the picture of each row of the whole timeline."
     return replace(trials, recording=replace(trials.recording, timeline=trials.recording.timeline.assign(image=images)))
@@ -322,18 +322,44 @@ def framed(trials: Trials, crop: bool) -> Trials:
     return replace(trials, recording=replace(trials.recording, stimuli=stimuli.framed(crop)))
 
 
-class _Columns:
-    def __init__(self, betas: Rows, voxels: Array) -> None:
+class _Part:
+    def __init__(self, betas: Rows, rows: Array, voxels: Array) -> None:
         self.betas = betas
+        self.rows = rows
         self.voxels = voxels
-        self.shape = (betas.shape[0], len(voxels))
+        self.shape = (len(rows), len(voxels))
 
     def __getitem__(self, rows: Array) -> Array:
-        return self.betas[rows][:, self.voxels]
+        return self.betas[self.rows[rows]][:, self.voxels]
 
 
 def with_voxels(trials: Trials, voxels: Array) -> Trials:
     "One subject's trials, with only these columns of the betas."
     counts = {trials.subjects[0]: len(voxels)}
-    betas = _Columns(trials.recording.betas, voxels)
+    betas = _Part(trials.recording.betas, np.arange(len(trials.recording.timeline)), voxels)
     return replace(trials, recording=replace(trials.recording, betas=betas, voxels=counts, grids={}))
+
+# %% ../../nbs/data/03_trials.ipynb #b055736e
+def of_subject(trials: Trials, subject: Subject) -> Trials:
+    "One subject's trials, in a recording of their own."
+    whole = trials.recording
+    if len(whole.voxels) == 1:
+        return trials
+    rows = np.flatnonzero(whole.timeline["subject"] == subject)
+
+    def renumbered(some_rows: Array) -> Array:
+        return np.flatnonzero(np.isin(rows, some_rows))
+
+    recording = replace(
+        whole,
+        betas=_Part(whole.betas, rows, np.arange(whole.voxels[subject])),
+        timeline=whole.timeline.iloc[rows].reset_index(drop=True),
+        voxels={subject: whole.voxels[subject]},
+        digests=whole.digests[rows],
+        grids={subject: whole.grids[subject]} if subject in whole.grids else {},
+        source={},
+        simulation={},
+        sketches=None if whole.sketches is None else whole.sketches[rows],
+        outliers=renumbered(whole.outliers),
+    )
+    return Trials(recording, renumbered(trials.rows), trials.name, renumbered(trials.hidden))

@@ -54,7 +54,7 @@ def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
         return Weighting(encoding_weight=1, cosine_weight=0, network_share=share, calibrated=True)
     return Weighting(encoding_weight=0, cosine_weight=1 / (TEMPERATURE * temperature_scale), network_share=share)
 
-# %% ../../nbs/decoding/01_model.ipynb #def407f6
+# %% ../../nbs/decoding/01_model.ipynb #f5414890
 class Decoded(NamedTuple):
     "What a decoder makes of some trials."
 
@@ -106,9 +106,7 @@ class FittedDecoder:
             return {}
         choices = {}
         for subject, model in self.linear.items():
-            chosen = dict(model.choices)
-            chosen["history"] = model.cleaner.lag_filter is not None
-            chosen["standardised"] = model.cleaner.standardise
+            chosen = model.all_choices
             weighting = self.weightings.get(subject)
             if weighting:
                 chosen["calibrated"] = weighting.calibrated

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['save_provenance', 'saved_scaler', 'save_linear_models', 'saved_choices', 'save_token_blends', 'load_token_blends',
            'run_without_library', 'save_library_choice', 'saved_library_choice', 'save_weightings', 'remapped',
-           'load_decoder', 'save_decoder']
+           'load_decoder', 'save_decoder', 'save_column', 'load_column']
 
-# %% ../../nbs/decoding/09_store.ipynb #939363f6
+# %% ../../nbs/decoding/09_store.ipynb #4d6c7d70
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from ..config import Config
+from ..data.history import History
 from ..data.known import inherited_splits, saved_split, write_inherited
 from ..data.provenance import Provenance
 from ..data.scaler import Scaler, load_scaler
@@ -27,6 +28,7 @@ from ..data.splits import write_split
 from ..data.trials import Grid
 from ..datasets.write import write_map
 from .model import FittedDecoder, Weighting, usual_weighting
+from .target_model import FittedColumn, TargetModel
 from ..designs import DESIGNS
 from ..devices import default_device
 from ..errors import InputError, reading
@@ -42,9 +44,12 @@ from ..models.blocks import Shapes
 from ..models.build import network_with
 from ..readers.images import map_suffix
 from ..runs import Run, claim
+from ..settings import JobConfig
 from ..settings.data import SPLITTING, DataConfig
-from ..settings.decoder import DecodeConfig, TargetConfig
+from ..settings.decoder import ColumnFitConfig, DecodeConfig, TargetConfig
 from ..targets.frozen import FrozenNetworks, feature_net_of
+from ..targets.kinds import Target
+from ..targets.scales import Scale
 from ..train.checkpoint import Weights, read_weights, write_weights
 from ..types import Subject, subject_label, subject_text
 
@@ -152,7 +157,7 @@ def _stored_readout(layers: Weights, subject: Subject) -> Readout:
         return Readout(first["weight"].T, first["bias"])
     return Readout(second["weight"].T, second["bias"], first["weight"].T, first["bias"])
 
-# %% ../../nbs/decoding/09_store.ipynb #98c73d9d
+# %% ../../nbs/decoding/09_store.ipynb #e7bc64a9
 def _save_choices(run: Run, fitted: FittedDecoder) -> None:
     choices: dict[str, Any] = {}
     if fitted.config.has_encoding_model:
@@ -160,13 +165,13 @@ def _save_choices(run: Run, fitted: FittedDecoder) -> None:
     write_json(run.path / "choices.json", choices | {"subjects": fitted.choices})
 
 
-def _save_r2(run: Run, fitted: FittedDecoder, subject: Subject, r2: Tensor) -> None:
-    grid = fitted.provenance.grids.get(subject)
+def _save_r2(run: Run, provenance: Provenance, scaler: Scaler, subject: Subject, r2: Tensor) -> None:
+    grid = provenance.grids.get(subject)
     path = run.path / f"r2-sub-{subject_text(subject)}{map_suffix(grid)}"
-    meaning = "held-out R2 of the encoding model" + " (simulated)" * fitted.provenance.facts["simulated"]
-    write_map(fitted.scaler.spread(r2.cpu().numpy(), subject), grid, path, meaning)
+    meaning = "held-out R2 of the encoding model" + " (simulated)" * provenance.facts["simulated"]
+    write_map(scaler.spread(r2.cpu().numpy(), subject), grid, path, meaning)
 
-# %% ../../nbs/decoding/09_store.ipynb #a7f58216
+# %% ../../nbs/decoding/09_store.ipynb #2feaedbb
 def save_linear_models(run: Run, fitted: FittedDecoder) -> None:
     "Write the linear models, with a map of each one's R², and the mean picture."
     has_network = DESIGNS[fitted.config.design].network
@@ -183,7 +188,7 @@ def save_linear_models(run: Run, fitted: FittedDecoder) -> None:
         elif model.readout:
             layers |= _readout_layers(subject, model.readout)
         if model.encoding:
-            _save_r2(run, fitted, subject, model.encoding.r2)
+            _save_r2(run, fitted.provenance, fitted.scaler, subject, model.encoding.r2)
         tensors |= _as_tensors(subject, parts)
     if fitted.mean_picture is not None:
         write_array(run.path / "mean_picture.npy", fitted.mean_picture.numpy())
@@ -376,3 +381,50 @@ def save_decoder(fitted: FittedDecoder, output_dir: PathLike) -> Run:
             write_json(run.path / "library.json", fitted.library_choice)
         save_weightings(run, fitted)
     return run
+
+# %% ../../nbs/decoding/09_store.ipynb #69d7f2f1
+_OF_THE_TARGET = ("feature_mean", "feature_gain", "log_prior")
+
+# %% ../../nbs/decoding/09_store.ipynb #a69090b6
+def save_column(fitted: FittedColumn, config: JobConfig) -> Run:
+    "Write such a model into the new run folder that `config` names."
+    place = config.model_dump(include={"output_dir", "model_name"})
+    config = fitted.config.changed(**place, resume_from_ckpt=False)
+    model = fitted.model
+    target = model.target
+    with claim(config, "target", folder_name(config.preset, "target"), fitted.provenance.facts) as run:
+        save_provenance(run, config, fitted.provenance, model.scaler)
+        tensors = {name: getattr(model, name) for name in _OF_THE_TARGET}
+        for subject, linear in model.linear.items():
+            assert linear.encoding
+            _save_r2(run, fitted.provenance, model.scaler, subject, linear.encoding.r2)
+            parts = {"lags": linear.cleaner.lag_filter, "model": linear.encoding, "confidence": linear.confidence}
+            tensors |= _as_tensors(subject, parts)
+        about = {"labels": target.values.tolist(), "scale": target.scale and asdict(target.scale)}
+        write_json(run.path / "choices.json", about | {"subjects": fitted.choices})
+        write_weights(run.weights, tensors)
+    return run
+
+
+def load_column(run: Run) -> FittedColumn:
+    "The model in such a run."
+    config = ColumnFitConfig.of(run.settings)
+    about = read_json(run.path / "choices.json")
+    labels = np.asarray(pd.Index(about["labels"]))
+    scale = Scale(**about["scale"]) if about["scale"] else None
+    target = Target(scale.basis(labels) if scale else np.eye(len(labels), dtype=np.float32), labels, scale)
+    scaler = load_scaler(run.path / "scaler.safetensors")
+    tensors = read_weights(run.weights)
+    linear = {}
+    for subject in scaler.subjects:
+        chosen = about["subjects"][str(subject)]
+        linear[subject] = LinearModel(
+            cleaner=Cleaner(chosen["standardised"], _stored_part(tensors, subject, "lags")),
+            encoding=_stored_part(tensors, subject, "model"),
+            confidence=_stored_part(tensors, subject, "confidence"),
+            choices=chosen,
+        )
+    model = TargetModel(
+        target, scaler, History.of(config), linear=linear, **{key: tensors[key] for key in _OF_THE_TARGET}
+    )
+    return FittedColumn(config, _load_provenance(run, config), model)

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['plot_curves', 'plot_pictures', 'plot_betas', 'plot_lags', 'plot_autocorrelation', 'plot_arms', 'plot_confusion',
-           'plot_earlier', 'render', 'render_pictures']
+           'plot_scores', 'plot_decoded', 'plot_earlier', 'render', 'render_pictures']
 
-# %% ../../nbs/eval/05_plots.ipynb #2fb8e9dc
+# %% ../../nbs/eval/05_plots.ipynb #20190e40
 import io
 import math
 from collections.abc import Callable, Mapping
@@ -23,6 +23,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from .groups import GROUP
 from ..types import Array
 
 # %% ../../nbs/eval/05_plots.ipynb #db28c844
@@ -96,7 +97,7 @@ def plot_autocorrelation(correlations: Array, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="lag, in trials", ylabel="autocorrelation of betas")
     return ax
 
-# %% ../../nbs/eval/05_plots.ipynb #b83b77c1
+# %% ../../nbs/eval/05_plots.ipynb #6186e10e
 def plot_arms(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Each arm's top-1 in a memory study, with its interval and the chance level."
     ax = _axis(ax, (6, 0.3 * len(table) + 1))
@@ -124,21 +125,77 @@ def plot_confusion(counts: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="decoded", ylabel="true")
     return ax
 
+# %% ../../nbs/eval/05_plots.ipynb #eebdd262
+def _people_and_main(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    "The rows that get a point, and those that get an interval."
+    of_the_group = table["subject"] == GROUP
+    return (table[~of_the_group], table[of_the_group]) if of_the_group.any() else (table[:0], table)
+
+
+def _offsets(people: pd.DataFrame) -> Array:
+    "A small shift for each person, so that their points do not hide each other."
+    numbers, subjects = pd.factorize(people["subject"])
+    return np.asarray(0.15 + 0.2 * numbers / max(len(subjects) - 1, 1))
+
+# %% ../../nbs/eval/05_plots.ipynb #34b56836
+def plot_scores(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    "Each thing that was `scored`, with its interval and its chance level."
+    names = pd.Index(scores["scored"].unique())
+    ax = _axis(ax, (6, 0.3 * len(names) + 1.2))
+    people, main = _people_and_main(scores)
+    places = -names.get_indexer(main["scored"])
+    ax.hlines(places, main["low"], main["high"])
+    ax.plot(main["value"], places, "o", label="the group" if len(people) else None)
+    if len(people):
+        ax.plot(
+            people["value"], -names.get_indexer(people["scored"]) - _offsets(people), ".", c="grey", label="a person"
+        )
+    metric = main["metric"].iloc[0]
+    is_gain = metric.startswith("gain")
+    ax.vlines(
+        main["chance"], places - 0.5, places + 0.5, color="grey", linestyle=":", label=None if is_gain else "chance"
+    )
+    ax.set_yticks(-np.arange(len(names)), names, parse_math=False)
+    if "error" not in metric:
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    label = metric.replace("absolute", "mean absolute").replace("_", " ")
+    if metric == "brain_to_image_top1":
+        label = f"single-trial top-1 among {main['pool'].iloc[0]:.0f}"
+    ax.set(xlabel=label, xlim=(None if is_gain else 0, None), ylim=(0.4 - len(names), 0.6))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, ncols=3, fontsize=8)
+    return ax
+
+
+def plot_decoded(trials: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    "Each trial's decoded value against its true one, coloured by its uncertainty."
+    ax = _axis(ax, (4.8, 4))
+    is_known = trials["uncertainty"].notna().all()
+    points = ax.scatter(trials["true"], trials["decoded"], s=6, c=trials["uncertainty"] if is_known else "C0")
+    if is_known:
+        ax.figure.colorbar(points, ax=ax, label="uncertainty", shrink=0.8)
+    ends = [trials["true"].min(), trials["true"].max()]
+    ax.plot(ends, ends, color="grey", linewidth=0.8)
+    ax.set(xlabel="true", ylabel="decoded", aspect="equal")
+    return ax
+
 
 def plot_earlier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    "How well a response identifies each earlier picture, beside the control for the stimulus order."
+    "The trace: the weight of each earlier trial's target in a response, and of each later one's as the control."
     ax = _axis(ax)
-    ax.vlines(table["lag"], table["low"], table["high"])
-    ax.plot(table["lag"], table["value"], "o-", label="the response")
-    ax.plot(table["lag"], table["order"], "x:", color="black", label="stimulus order alone")
-    ax.axhline(0.5, color="grey", linewidth=0.8)
-    lags = table["lag"][table["overlap"].abs() > 0.02] if "overlap" in table else table["lag"][:0]
-    if len(lags):
-        ax.axvspan(0.5, lags.max() + 0.5, color="0.92", zorder=0, label="haemodynamic overlap")
+    people, main = _people_and_main(table)
+    for rows, label, colour in [(main[main["lag"] > 0], "earlier", "C0"), (main[main["lag"] < 0], "later", "black")]:
+        ax.vlines(rows["lag"], rows["low"], rows["high"], color=colour)
+        ax.plot(rows["lag"], rows["weight"], "o", color=colour, label=f"{label} trials", markersize=4)
+    if len(people):
+        ax.plot(people["lag"] + _offsets(people), people["weight"], ".", c="grey", markersize=3, label="a person")
+    overlap = main[main["lag"] > 0].dropna(subset="overlap")
+    if len(overlap):
+        ax.plot(overlap["lag"], overlap["overlap"], "x", color="C1", label="overlap alone")
+    ax.axhline(0, color="grey", linewidth=0.8)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.set(xlabel="trials since the picture was shown", ylabel="two-way identification")
-    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=3, fontsize=8)
+    ax.set(xlabel="lag, in trials (1 is the trial before)", ylabel="weight (the present trial's is 1)")
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=4, fontsize=8)
     return ax
 
 # %% ../../nbs/eval/05_plots.ipynb #56c7e00d

@@ -23,7 +23,7 @@ from PIL.Image import Image
 from ..errors import InputError
 from ..files import atomic, write_text
 
-# %% ../../nbs/eval/07_report.ipynb #8163e36c
+# %% ../../nbs/eval/07_report.ipynb #2fc6f2ae
 _NAMES = {
     "pixcorr": "PixCorr",
     "ssim": "SSIM",
@@ -38,6 +38,7 @@ _NAMES = {
     "swav": "SwAV",
     "two_way": "Two-way",
     "two_way_pixels": "Two-way, by pixels",
+    "absolute_error": "Mean absolute error",
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "cosine_brain_to_image_top1": "Plain cosine: brain to image, top-1",

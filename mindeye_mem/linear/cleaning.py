@@ -120,13 +120,16 @@ class _Problem(Protocol[_Result]):
 
     def signal_and_noise(self, cleaned: CleanedTrials, best: _Result) -> SignalAndNoise: ...
 
-# %% ../../nbs/linear/06_cleaning.ipynb #2acec9c0
+# %% ../../nbs/linear/06_cleaning.ipynb #a3db9e22
 def choose_cleaning(
     problem: _Problem[_Result], train: Trials, scaler: Scaler, history: History
 ) -> tuple[CleanedTrials, _Result]:
     "The cleaning that one subject's held-out trials support, and their result under it."
     best = CleanedTrials.unfiltered(train, scaler, history, standardise=bool(history.standardise_runs))
     result = problem.validate(best)
+    if history.force_filter:
+        best = best.filtered(problem.signal_and_noise(best, result))
+        return best, problem.validate(best)
 
     def keep_if_better(candidate: CleanedTrials, with_filter: bool) -> tuple[CleanedTrials, _Result]:
         if result.losses.mean() <= LEAST_GAIN:

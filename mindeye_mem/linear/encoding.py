@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ReadoutTargets', 'fit_encoding']
 
-# %% ../../nbs/linear/15_encoding.ipynb #79d8a1a1
+# %% ../../nbs/linear/15_encoding.ipynb #53744780
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.history import History
+from ..data.arrays import thinned
+from ..data.history import History, run_numbers
 from ..data.scaler import Scaler
 from ..data.trials import Trials
 from ..devices import cpu_has_bf16
@@ -60,7 +61,18 @@ class ReadoutTargets(NamedTuple):
     pixels: Tensor  # (pictures, some values of their latents), in the order of first showing
     coordinates: int | None = None  # how many of the signal coordinates it reads; by default, all
 
-# %% ../../nbs/linear/15_encoding.ipynb #54b9ff1d
+# %% ../../nbs/linear/15_encoding.ipynb #86a370fa
+def _run_deviation(train: Trials, scaler: Scaler) -> Tensor:
+    runs = run_numbers(train)
+    squares = np.zeros(scaler.width, np.float32)
+    degrees = 0
+    for run in thinned(np.unique(runs), 40):
+        scaled = scaler(thinned(train[runs == run], 200).betas, train.subjects[0])
+        squares += len(scaled) * scaled.var(0)
+        degrees += len(scaled) - 1
+    return torch.from_numpy(squares / max(degrees, 1)).sqrt()
+
+# %% ../../nbs/linear/15_encoding.ipynb #624b8184
 @torch.no_grad()
 def fit_encoding(
     train: Trials,  # one subject's, all labelled
@@ -96,7 +108,10 @@ def fit_encoding(
     shares = torch.from_numpy(picture_index).bincount() / len(train)
     patterns = torch.cat([part.float() @ feature_weights for part in features.values.split(1000)])
     bias = -shares @ patterns
-    encoding = EncodingModel(voxels.mean, to_signal, feature_weights, bias, variances, term_weights, r2, to_voxels)
+    run_deviation = _run_deviation(train, scaler) if cleaned.cleaner.standardise else None
+    encoding = EncodingModel(
+        voxels.mean, to_signal, feature_weights, bias, variances, term_weights, r2, to_voxels, run_deviation
+    )
     choices = {"held_out_by": "picture" if problem.new_pictures else "run", "shrinkage": shrinkage}
     del problem, voxels, fit
 

@@ -33,7 +33,7 @@ def signal_energies(signals: Tensor, variances: Tensor) -> Tensor:
     squares = signals.square() / (1 + variances)  # each is 1 on average
     return torch.stack([squares.mean(1), squares @ variances / variances.sum().clamp(min=1e-12)], 1)
 
-# %% ../../nbs/linear/10_likelihood.ipynb #4b8b9a9a
+# %% ../../nbs/linear/10_likelihood.ipynb #311e2680
 @dataclass(frozen=True)
 class EncodingModel:
     "One subject's encoding model."
@@ -46,6 +46,7 @@ class EncodingModel:
     term_weights: Tensor  # (5,)
     r2: Tensor  # (voxels,), the variance explained on held-out training trials
     to_voxels: Tensor | None = None  # (coordinates, voxels), the way back for a pattern; older runs lack it
+    run_deviation: Tensor | None = None  # (voxels,), what standardising the runs has divided by, on average
 
     def signals(self, responses: Tensor) -> Tensor:
         "(trials, voxels) responses in signal coordinates."

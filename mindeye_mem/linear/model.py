@@ -18,7 +18,7 @@ from .confidence import Confidence
 from .likelihood import EncodingModel, signal_energies
 from .readout import Readout
 
-# %% ../../nbs/linear/12_model.ipynb #2980bd36
+# %% ../../nbs/linear/12_model.ipynb #2b2b825f
 @dataclass(frozen=True)
 class LinearModel:
     "One subject's closed form."
@@ -28,6 +28,15 @@ class LinearModel:
     readout: Readout | None = None
     confidence: Confidence | None = None
     choices: Mapping[str, Any] = field(default_factory=dict)  # what else held-out trials decided, such as a penalty
+
+    @property
+    def all_choices(self) -> dict[str, Any]:
+        "Its `choices`, with those of the cleaning."
+        return {
+            **self.choices,
+            "history": self.cleaner.lag_filter is not None,
+            "standardised": self.cleaner.standardise,
+        }
 
     def energies(self, responses: Tensor) -> Tensor:
         "The (trials, kinds) energies that `confidence` reads: in signal coordinates, or else over the voxels."

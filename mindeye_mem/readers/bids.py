@@ -49,7 +49,7 @@ def place_in_time(path: Path) -> tuple[str, str]:
     found = run_entities(path)
     return found.get("ses", ""), found.get("run", "")
 
-# %% ../../nbs/readers/05_bids.ipynb #b5831f67
+# %% ../../nbs/readers/05_bids.ipynb #8e242498
 def subject_folders(root: Path) -> dict[Subject, Path]:
     "The `sub-` folders in `root`."
     folders = (path for path in sorted(root.glob("sub-*/")) if re.fullmatch(r"[\w+-]+", path.name))
@@ -57,10 +57,12 @@ def subject_folders(root: Path) -> dict[Subject, Path]:
 
 
 def chosen_subjects(root: Path, config: EventsConfig) -> list[Subject]:
-    "The subjects that were asked for. If none was, a lone subject with a label is meant."
+    "The subjects that were asked for. If none was, a lone subject with a label is meant; `all` means all."
     found = list(subject_folders(root))
     if config.subj == [1] and len(found) == 1 and isinstance(found[0], str):
         return found
+    if config.subj == ["all"] and "all" not in found:
+        return sorted(found, key=natural) or [1]
     return config.subj
 
 

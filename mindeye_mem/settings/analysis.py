@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['ArmName', 'StudyConfig', 'CrossValidationConfig']
 
-# %% ../../nbs/settings/04_analysis.ipynb #f3f3b4ee
+# %% ../../nbs/settings/04_analysis.ipynb #b3805842
 from typing import Literal, TypeAlias
 
 from ..config import Config, option
-from .decoder import MemoryName
+from .decoder import ColumnConfig, MemoryName
 
 # %% ../../nbs/settings/04_analysis.ipynb #2559d74d
 ArmName: TypeAlias = Literal["ridge", "encoding", "other_run", "history_only", "future"]
@@ -28,21 +28,22 @@ class StudyConfig(Config):
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)
 
-# %% ../../nbs/settings/04_analysis.ipynb #a71192e5
-class CrossValidationConfig(Config):
+# %% ../../nbs/settings/04_analysis.ipynb #34f0e450
+class CrossValidationConfig(ColumnConfig):
     "Cross-validation's own settings. It also takes the flags of `train`, with --design encoding by default."
 
-    by: Literal["auto", "run", "session", "picture"] = option(
-        "auto",
-        "What a fold holds out; auto takes runs, or sessions, pictures or stretches of time, as the design needs.",
+    by: str = option(
+        "auto", "What a fold holds out: run, session, picture, or each value of a column; auto as the design needs."
     )
     folds: int = option(
         0, "How many. With 0, up to 12 runs or sessions get one each, more get 10, and pictures 5.", ge=0
     )
     permutations: int = option(0, "Permutations for a p-value; 0 for no test.", ge=0, le=1_000_000)
-    target: str = option("", "In place of pictures: a column of labels, or a file with a row of features a trial.")
-    regions: list[str] = option([], "An atlas, or several masks. Each region is also decoded alone.")
+    regions: list[str] = option(
+        [], "An atlas or masks; each region is also decoded alone. {subject} stands for each one."
+    )
     voxels: int = option(0, "Keep so many voxels, chosen in each fold's training trials; 0 for all.", ge=0)
     select_by: Literal["r2", "reliability"] = option("r2", "Choose them by held-out R2, or by how repeats agree.")
     split_by: list[str] = option([], "Columns of the events. Each of their values gets a score of its own.")
+    lags: int = option(8, "Earlier trials whose trace is measured; 0 skips it, and the gain from history.", ge=0, le=30)
     pool: int = option(300, "Candidates, or all if there are fewer.", ge=2)

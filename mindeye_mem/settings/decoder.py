@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MemoryName', 'MemoryConfig', 'ModelConfig', 'TargetConfig', 'HistoryConfig', 'WindowConfig', 'RecipeConfig',
-           'FitConfig', 'DecodeConfig']
+           'FitConfig', 'DecodeConfig', 'ColumnConfig', 'ColumnFitConfig']
 
 # %% ../../nbs/settings/02_decoder.ipynb #25b97b9e
 from collections.abc import Collection
@@ -170,3 +170,29 @@ class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
 # %% ../../nbs/settings/02_decoder.ipynb #1f1989e5
 class DecodeConfig(FitConfig, DataConfig):
     "The settings of `mindeye_mem train`."
+
+# %% ../../nbs/settings/02_decoder.ipynb #cf627cff
+class ColumnConfig(Config):
+    "A target in place of pictures."
+
+    target: str = option(
+        "", "In place of pictures, a column of the events. Cross-validation also takes a features file."
+    )
+    continuous: bool = option(False, "The target's numbers are measurements, not labels.")
+    period: float = option(0, "They are angles, which come round after this much, such as 360 or 180.", ge=0)
+
+
+class ColumnFitConfig(DecodeConfig, ColumnConfig):
+    "The settings of `mindeye_mem train --target`."
+
+    @model_validator(mode="after")
+    def _is_encoding(self) -> Self:
+        if not self.target:
+            raise ValueError("--period and --continuous describe a --target. Name its column.")
+        if self.design != "encoding":
+            raise ValueError(f"--design {self.design} needs pictures. With --target, leave it out.")
+        return self
+
+    def idle(self) -> dict[str, Collection[str]]:
+        "See `Config.idle`."
+        return super().idle() | {"with --target": [*TargetConfig.model_fields.keys() - {"preset"}, "pictures"]}
