@@ -80,7 +80,7 @@ def outcome(design, way, seed, planted):
             model = mm.Encoding("tiny", cache_dir=cache)
             if way == "cross-validate":
                 target = None if design == "repeats" else "category"
-                scores = mm.cross_validate(model, trials, target=target, permutations=199).scores
+                scores = mm.cross_validate(model, trials, target=target, permutations=199, lags=0).scores
             else:
                 train, valid, test = mm.split(trials)
                 scores = model.fit(train, valid).evaluate(test, [])

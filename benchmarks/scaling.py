@@ -70,7 +70,7 @@ def read_spm(runs):
 def cross_validation(runs, target):
     trials = mm.read(betas=rng.normal(size=(60 * runs, 1000)), events=events(runs))
     target = target or rng.normal(size=(60 * runs, 100))
-    return lambda: mm.cross_validate(mm.Encoding("tiny"), trials, target=target, folds=4)
+    return lambda: mm.cross_validate(mm.Encoding("tiny"), trials, target=target, folds=4, lags=0)
 
 
 JOBS = {

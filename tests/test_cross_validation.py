@@ -11,8 +11,8 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit
 
 import mindeye_mem as mm
 from mindeye_mem.analysis.fit_fold import fit_fold
-from mindeye_mem.targets.kinds import Target
 from mindeye_mem.settings.analysis import CrossValidationConfig
+from mindeye_mem.targets.kinds import Target
 
 
 def test_the_bars_are_significant(real_data):
