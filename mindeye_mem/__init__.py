@@ -6,7 +6,8 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/13_api.ipynb #0cd12395
+# %% ../nbs/13_api.ipynb #69909e88
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
@@ -39,6 +40,10 @@ __all__ = [name for names in _HOMES.values() for name in names]
 
 def __dir__() -> list[str]:
     return __all__
+
+# %% ../nbs/13_api.ipynb #24a51d0d
+if not _os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
+    _os.environ["GOMP_SPINCOUNT"] = "3000"
 
 # %% ../nbs/13_api.ipynb #5d639742
 if _TYPE_CHECKING:

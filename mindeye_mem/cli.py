@@ -210,7 +210,7 @@ def _add_eval(commands: Any) -> None:
     add("--true", metavar="PATH", help="In place of a run: a folder or array file of true pictures.")
     add("--reconstructions", metavar="PATH", help="With --true: pictures of the same names, or in the same order.")
 
-# %% ../nbs/14_cli.ipynb #0bff08cf
+# %% ../nbs/14_cli.ipynb #c7a7bcaa
 def _add_data(commands: Any) -> None:
     text = "Describe a study or NSD, and say how to fetch what is missing."
     describe = _command(commands, "inspect", "--data_path FOLDER", text, "data_path subj betas events stimuli mask")
@@ -225,7 +225,9 @@ def _add_data(commands: Any) -> None:
     simulate = _command(commands, "simulate", "--out FOLDER", "Write a simulated study.", "scenario trials voxels")
     simulate.add_out("FOLDER", "A new folder for the study.")
     simulate.add_settings(SimulationConfig)
-    simulate.first.add_argument("--layout", choices=["study", "nsd"], help="The layout to write [study]")
+    simulate.first.add_argument(
+        "--layout", choices=["study", "nsd", "nsd_official"], help="The layout to write [study]"
+    )
 
 
 def _add_tools(commands: Any) -> None:

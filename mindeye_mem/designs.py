@@ -51,12 +51,15 @@ _MINDEYE2 = Design(
     ),
 )
 
-# %% ../nbs/04_designs.ipynb #0ff56462
+# %% ../nbs/04_designs.ipynb #23df53c8
 DESIGNS = {
     "reference": Design(network="mindeye", defaults={"views": 0}),
     "compact": Design(network="mindeye", folded=True, defaults={"views": 0}),
     "light": Design(network="mindeye", light=True),
     "mindeye2": _MINDEYE2,
     "ridge": Design(linear="ridge", defaults={"memory": "none", "views": 0}),
-    "encoding": Design(defaults={"memory": "filter", "valid_fraction": 0, "views": 0}),
+    "encoding": Design(
+        defaults={"memory": "filter", "valid_fraction": 0, "views": 0},
+        by_preset={"small": {"image_encoder": "pixels", "feature_net": "resnet18.a1_in1k"}},
+    ),
 }

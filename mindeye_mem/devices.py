@@ -21,12 +21,14 @@ from torch import Tensor
 from .errors import InputError, size_text, warn
 from .types import Array
 
-# %% ../nbs/08_devices.ipynb #8ec9f2de
+# %% ../nbs/08_devices.ipynb #b5b6699f
 def _gpu_fault() -> str:
     "Why torch cannot compute on a GPU; empty if it can."
     if not torch.version.cuda and not torch.version.hip:
         return "this build of torch is for CPUs only"
     try:
+        if "LOCAL_RANK" in os.environ:  # or every rank of a node would open its first card
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
         torch.ones(1, device="cuda").add(1).item()  # a card that is too old fails only when a kernel runs
     except RuntimeError as error:
         return str(error).strip().splitlines()[0].rstrip(".")
@@ -62,11 +64,11 @@ def default_device() -> torch.device:
     "This process's GPU if it has one, else the CPU."
     return torch.device("cuda", torch.cuda.current_device()) if _uses_gpu() else torch.device("cpu")
 
-# %% ../nbs/08_devices.ipynb #21b98894
+# %% ../nbs/08_devices.ipynb #53833cc6
 def send(values: Array | Tensor, device: torch.device) -> Tensor:
     "Copy a host array to `device` without waiting for it."
     tensor = torch.as_tensor(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 # %% ../nbs/08_devices.ipynb #696fb668
 def _cgroup_limits(root: Path = Path("/")) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PathLike', 'user_path', 'protect', 'check_output', 'flush', 'atomic', 'atomic_folder', 'write_text', 'write_json',
            'write_array', 'read_json', 'fingerprint', 'checksum', 'stamp', 'cache_folder', 'natural', 'matching',
-           'read_text']
+           'read_text', 'absolute']
 
 # %% ../nbs/02_files.ipynb #77c548b0
 import functools
@@ -215,3 +215,8 @@ def read_text(path: PathLike) -> str:
         if text is None or "\0" in text:
             raise ValueError("it is not plain text")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+# %% ../nbs/02_files.ipynb #d1f34b66
+def absolute(path: Path) -> Path:
+    "`path` from the root, without links; but a file keeps its own name."
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['resolve', 'warn_of_idle', 'anchored']
 
-# %% ../nbs/06_presets.ipynb #2df103ac
+# %% ../nbs/06_presets.ipynb #eff65378
 import glob
 from collections.abc import Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from .config import Config, read_toml
 from .designs import DESIGNS
 from .errors import InputError, listed, warn
-from .files import matching
+from .files import absolute, matching
 from .settings.data import DataConfig
 from .settings.decoder import FitConfig
 from .settings.methods import CorrectorConfig, GeneratorConfig, PretrainConfig
@@ -149,7 +149,7 @@ def _presets_of(kind: type[Config]) -> dict[str, dict[str, Any]]:
 
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/06_presets.ipynb #4493fbee
+# %% ../nbs/06_presets.ipynb #6293400e
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     "What a run takes over from the one that it starts from, if that one's design asks for it."
     path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
@@ -180,6 +180,8 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
         defaults |= design.by_preset.get(name, {})
     if given.get("split_file") or not issubclass(kind, DataConfig):  # a split's file settles the validation trials too
         defaults.pop("valid_fraction", None)
+    if given.get("image_encoder") == "pixels" and design:  # which asks for no download
+        defaults.pop("feature_net", None)
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":
@@ -201,7 +203,7 @@ def warn_of_idle(config: Config) -> None:
         if idle:
             warn(f"No effect {reason}: {listed(idle, 20)}.")
 
-# %% ../nbs/06_presets.ipynb #adb67f8d
+# %% ../nbs/06_presets.ipynb #ed13e538
 def _absolute(name: str, kind: str, data_path: str) -> str:
     if not name or name == "none" or (kind == "network" and name == "pixels"):
         return name
@@ -209,7 +211,7 @@ def _absolute(name: str, kind: str, data_path: str) -> str:
     if kind == "data" and data_path and matching(name, Path(data_path)):
         return name
     if kind == "path" or path.exists():
-        return str(path.resolve())
+        return str(absolute(path))
     return str(Path(glob.escape(str(Path.cwd())), path)) if kind == "data" and matching(name, Path()) else name
 
 
@@ -217,6 +219,8 @@ def anchored(config: _C) -> _C:
     "`config` with absolute paths."
     values = config.model_dump()
     for key, kind in config.marked("place").items():
-        absolute = partial(_absolute, kind=kind, data_path=values.get("data_path", ""))
-        values[key] = list(map(absolute, values[key])) if isinstance(values[key], list) else absolute(values[key])
+        made_absolute = partial(_absolute, kind=kind, data_path=values.get("data_path", ""))
+        values[key] = (
+            [*map(made_absolute, values[key])] if isinstance(values[key], list) else made_absolute(values[key])
+        )
     return config.of(values)

@@ -59,13 +59,14 @@ class Facts(TypedDict, total=False):
     latent: list[int]
     aligned: int
 
-# %% ../nbs/07_runs.ipynb #ff078a04
+# %% ../nbs/07_runs.ipynb #28d11d86
 class Format(NamedTuple):
     "How runs of one format differ from today's."
 
     has_linear_models: bool = True  # without them, a network answers alone
     crops: bool = False  # whether only the central square of a picture is seen
     closed_forms_use_valid: bool = True  # whether they have learned from the validation trials too
+    own_statistics: bool = True  # whether a feature network's input is normalised by its config, and not as ImageNet
     splits_as_today: bool = True  # if not, only its `split.tsv` can give its split again
     assumed: tuple[dict[str, Any], ...] = ()  # data settings that it took for granted, and that must now be said
     demo: str = "demo"  # the scenario that `--demo` simulated
@@ -75,6 +76,7 @@ class Format(NamedTuple):
 _FORMAT_2 = Format(
     crops=True,
     closed_forms_use_valid=False,
+    own_statistics=False,
     splits_as_today=False,
     demo="easy",
     implied={"views": 0},

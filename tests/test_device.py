@@ -4,12 +4,23 @@ import json
 import os
 import runpy
 import shutil
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pretend_gpu import CARD, HOST, PretendGpu
+
+import mindeye_mem as mm
+from mindeye_mem.data.history import History
+from mindeye_mem.data.scaler import fit_scaler
+from mindeye_mem.devices import _gpu_fault
+from mindeye_mem.linear.encoding import ReadoutTargets, fit_encoding
+from mindeye_mem.linear.fields import Features
 
 GPU = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/gpu.py"))
 
@@ -33,3 +44,46 @@ def test_it_rewrites_one_cell_of_the_guide():
     GPU["write_guide"](GPU["bench_table"](table), guide)
     (changed,) = [cell for cell in json.loads(guide.read_text())["cells"] if cell not in before]
     assert changed["source"][-1] == "| compact | 12.3 |  |"
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_the_encoding_model_is_fitted_on_the_device(large, monkeypatch):
+    """Hardly a product is left to the host, no tensor meets one of the other side, and the result is the host's."""
+    if large:
+        monkeypatch.setattr("mindeye_mem.linear.encoding._is_large", lambda *_: True)
+        monkeypatch.setattr("mindeye_mem.linear.encoding.cpu_has_bf16", lambda: False)
+    train = mm.simulate("strong", trials=375, voxels=40, image_size=8)
+    pixels = train.stimuli.load(np.arange(125), 4).flatten(1)
+    shown = pixels[pd.unique(train.images)]
+    arguments = [
+        train,
+        Features(shown, [(3, 4)]),
+        fit_scaler(train),
+        History(3),
+        ReadoutTargets(pixels.__getitem__, shown),
+    ]
+    expected = fit_encoding(*arguments)
+    with PretendGpu() as gpu:
+        model = fit_encoding(*arguments, device=CARD)
+        parts = [model.encoding, model.readout, model.confidence, model.cleaner.lag_filter]
+        assert all(tensor.device == HOST for part in parts for tensor in vars(part).values() if tensor is not None)
+    assert gpu.operations[HOST] < 0.001 * gpu.operations[CARD]
+    assert torch.allclose(model.encoding.r2, expected.encoding.r2, atol=1e-4)
+
+
+def test_each_rank_tries_its_own_card(monkeypatch):
+    events = []
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", events.append)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: events.append("kernel") or torch.zeros(1))
+    assert not _gpu_fault()
+    assert events == [2, "kernel"]
+
+
+@pytest.mark.parametrize(("given", "spins"), [({}, "3000"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "None")])
+def test_threads_spin_briefly_unless_the_user_says_otherwise(given, spins):
+    environment = {key: value for key, value in os.environ.items() if key not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    code = "import os, sys, mindeye_mem; assert 'torch' not in sys.modules; print(os.environ.get('GOMP_SPINCOUNT'))"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment | given, text=True).strip() == spins

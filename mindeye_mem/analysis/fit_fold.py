@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FittedFold', 'fit_fold']
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #33826d87
+# %% ../../nbs/analysis/03_fit_fold.ipynb #531f8dee
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
@@ -27,7 +27,7 @@ from ..decoding.gallery import Gallery, gallery_scores
 from ..decoding.model import FittedDecoder, usual_weighting
 from ..decoding.target_model import fit_target_model
 from ..designs import DESIGNS
-from ..devices import CPU
+from ..devices import CPU, default_device
 from ..errors import InputError
 from ..eval.ceiling import reliability
 from ..eval.folds import Fold
@@ -142,7 +142,7 @@ class FittedFold(NamedTuple):
     trace: TraceProducts | None = None
     gains: Array | None = None  # (test trials,), the outcome with a lag filter less that without
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #a748c88d
+# %% ../../nbs/analysis/03_fit_fold.ipynb #2739109d
 def _with_the_past(fit: _Fit, train: Trials, test: Trials, lags: int, pool: int) -> FittedFold:
     plain = fit.linear
     gains = None
@@ -150,7 +150,7 @@ def _with_the_past(fit: _Fit, train: Trials, test: Trials, lags: int, pool: int)
         has_filter = fit.linear.cleaner.lag_filter is not None
         history = replace(fit.history, standardise_runs=fit.linear.cleaner.standardise)
         history = replace(history, num_past=0) if has_filter else replace(history, force_filter=True)
-        other = fit_encoding(train, fit.features(pd.unique(train.images)), fit.scaler, history)
+        other = fit_encoding(train, fit.features(pd.unique(train.images)), fit.scaler, history, device=default_device())
         plain, filtered = (other, fit.linear) if has_filter else (fit.linear, other)
         gains = fit.held_with(filtered).outcomes(pool) - fit.held_with(plain).outcomes(pool)
     if not lags:

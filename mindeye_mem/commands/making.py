@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAKING']
 
-# %% ../../nbs/commands/04_making.ipynb #5d6e9b1f
+# %% ../../nbs/commands/04_making.ipynb #7e582116
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
@@ -16,13 +16,13 @@ from ..bench import bench
 from ..bold.api import betas
 from ..datasets.read import describe
 from ..datasets.simulate import simulate
-from ..datasets.write import check_new, new_folder, write_nsd, write_study
+from ..datasets.write import check_new, new_folder, write_nsd, write_official_nsd, write_study
 from ..errors import warn
 from ..importing.api import import_checkpoint
 from ..settings.data import DataConfig
 from ..settings.methods import ImportConfig
 
-# %% ../../nbs/commands/04_making.ipynb #ca29f30d
+# %% ../../nbs/commands/04_making.ipynb #4af90688
 def _simulate(flags: dict[str, Any]) -> None:
     out = Path(flags.pop("out"))
     layout = flags.pop("layout", "study")
@@ -30,7 +30,9 @@ def _simulate(flags: dict[str, Any]) -> None:
     if flags.get("pictures") and "image_size" in flags and layout == "study":
         warn("No effect with --pictures in a study folder: --image_size. The files are copied as they are.")
     trials = simulate(**flags)
-    if layout == "nsd":
+    if layout == "nsd_official":
+        write_official_nsd(trials, out)
+    elif layout == "nsd":
         write_nsd(trials, out, int(flags.get("image_size", 0)))
     else:
         write_study(trials, out)

@@ -47,7 +47,7 @@ def thinned(items: _Items, most: int) -> _Items:
     sample: _Items = items[:: max(1, math.ceil(len(items) / most))]
     return sample
 
-# %% ../../nbs/data/01_arrays.ipynb #777f03fc
+# %% ../../nbs/data/01_arrays.ipynb #fc831ccb
 def open_hdf5(path: Path) -> Any:
     "An HDF5 file, open for reading."
     return h5py.File(path, "r", locking=False)
@@ -63,6 +63,7 @@ class H5Rows:
             if key not in file:
                 raise InputError(f"{path} has no dataset {key!r}. It holds: {listed(file)}.")
             self.shape: tuple[int, ...] = file[key].shape
+            self.dtype = file[key].dtype
 
     def __getitem__(self, rows: Array) -> Array:
         distinct, order = np.unique(rows, return_inverse=True)

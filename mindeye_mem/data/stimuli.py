@@ -217,7 +217,7 @@ def picture_folder(folder: PathLike) -> FileStimuli:
         )
     return FileStimuli(paths)
 
-# %% ../../nbs/data/02_stimuli.ipynb #3887cdd9
+# %% ../../nbs/data/02_stimuli.ipynb #3d00aef1
 class ArrayStimuli(Stimuli):
     "Pictures in an array, along its first axis."
 
@@ -229,6 +229,8 @@ class ArrayStimuli(Stimuli):
         self.white = (
             _white(array, "The array of stimuli") if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else 1
         )
+        if isinstance(array, H5Rows) and array.dtype == np.uint8:
+            self.white = 255
 
     def __len__(self) -> int:
         return self.array.shape[0]

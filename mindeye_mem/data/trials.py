@@ -25,7 +25,7 @@ from ..errors import InputError, listed, note, warn
 from ..files import natural
 from ..types import Array, Subject
 
-# %% ../../nbs/data/03_trials.ipynb #097c6cf2
+# %% ../../nbs/data/03_trials.ipynb #4b4c0784
 @dataclass(frozen=True, eq=False)
 class Grid:
     "Where a subject's voxels lie: a boolean volume or surface whose true cells, in `order`, are the betas' columns."
@@ -58,6 +58,7 @@ class Recording:
     simulation: Mapping[str, Any] = field(default_factory=dict)  # the settings that simulate it again
     is_nsd: bool = False
     test_set: str = "test"
+    reserved_images: Array = field(default_factory=lambda: np.zeros(0, int))  # NSD's test pictures, shown here or not
     sketches: Array | None = None  # 16 bytes for each row, by which it is recognised after rounding or rescaling
     outliers: Array = field(default_factory=lambda: np.zeros(0, int))  # the rows whose betas are broken
 
@@ -264,7 +265,7 @@ def make_trials(
     recording = Recording(betas, timeline, stimuli, {subject: voxels}, digests, **about)
     return Trials(recording, np.flatnonzero(timeline["session"] >= 0))
 
-# %% ../../nbs/data/03_trials.ipynb #eb0b745f
+# %% ../../nbs/data/03_trials.ipynb #c596351d
 def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
     "Several subjects' trials as one study. The folder `cache` may remember which pictures are copies."
     if not isinstance(subjects, Sequence) or not len(subjects):
@@ -299,6 +300,7 @@ def combine(subjects: Sequence[Trials], cache: Path | None = None) -> Trials:
         found={key: listed(dict.fromkeys(p.found[key] for p in parts if key in p.found)) for key in parts[0].found},
         simulated=any(part.simulated for part in parts),
         is_nsd=all(part.is_nsd for part in parts),
+        reserved_images=parts[0].reserved_images,
         outliers=np.concatenate([part.outliers + start for part, start in zip(parts, betas.starts)]),
         test_set="+".join(dict.fromkeys(part.test_set for part in parts)),
         sketches=np.vstack(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['READERS', 'Reader', 'reader_for', 'check_settings', 'read_as', 'read', 'describe']
 
-# %% ../../nbs/datasets/04_read.ipynb #e224d6ee
+# %% ../../nbs/datasets/04_read.ipynb #ad3598a6
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -20,6 +20,7 @@ from ..data.arrays import blocks
 from ..data.splits import split_as
 from ..data.trials import Trials, combine
 from .nsd import download_advice, is_nsd, read_nsd
+from .nsd_official import is_official_nsd, read_official_nsd
 from .simulate import simulate
 from ..errors import InputError, listed, reading
 from ..files import PathLike, cache_folder, user_path
@@ -29,7 +30,7 @@ from ..readers.images import is_image
 from ..readers.study import read_study
 from ..settings.data import SPLITTING, DataConfig
 
-# %% ../../nbs/datasets/04_read.ipynb #ef3f5fe4
+# %% ../../nbs/datasets/04_read.ipynb #da7c09f8
 class Reader(NamedTuple):
     "A layout of data, and the preset that suits it."
 
@@ -46,7 +47,13 @@ def _read_studies(config: DataConfig, need_pictures: bool, given: Mapping[str, A
 
 
 def _names_nsd(config: DataConfig) -> bool:
-    return bool(config.data_path) and is_nsd(Path(config.data_path).expanduser())
+    return bool(config.data_path) and is_nsd(Path(config.data_path).expanduser()) and not _names_official_nsd(config)
+
+
+def _names_official_nsd(config: DataConfig) -> bool:
+    "A folder that also has MindEye2's shards is read as MindEye2's."
+    path = Path(config.data_path).expanduser()
+    return bool(config.data_path) and is_official_nsd(path) and not (path / "wds").exists()
 
 
 _PARTS = ("betas", "betas_key", "stimuli", "stimuli_key")
@@ -57,6 +64,12 @@ READERS = [
         lambda config, *_: simulate("demo", subj=config.subj),
         "tiny",
         (*_PARTS, *_OF_STUDIES, "test_set"),
+    ),
+    Reader(
+        _names_official_nsd,
+        lambda config, *_: read_official_nsd(config),
+        "compact",
+        {*_OF_STUDIES, "test_set", "betas_key"} - {"mask"},
     ),
     Reader(_names_nsd, lambda config, *_: read_nsd(config), "compact", _OF_STUDIES),
     Reader(lambda config: True, _read_studies, "small", ["test_set"]),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['data_for', 'read_again']
 
-# %% ../../nbs/datasets/06_read_again.ipynb #1f834e49
+# %% ../../nbs/datasets/06_read_again.ipynb #1092be21
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +14,14 @@ from typing import Any
 from ..data.provenance import Provenance
 from ..data.trials import Trials
 from .nsd import BETAS_FILES
+from .nsd_official import is_official_nsd
 from .read import check_settings, read_as
 from .simulate import simulate
 from ..errors import InputError, listed
 from ..files import fingerprint, matching
 from ..settings.data import DataConfig
 
-# %% ../../nbs/datasets/06_read_again.ipynb #a887edb2
+# %% ../../nbs/datasets/06_read_again.ipynb #bb9e93f4
 def data_for(source: DataConfig, **given: Any) -> DataConfig:
     "A fit's data settings, with those `given`."
     values = source.model_dump()
@@ -28,6 +29,8 @@ def data_for(source: DataConfig, **given: Any) -> DataConfig:
     if not folder or Path(folder).expanduser().resolve() == Path(source.data_path):
         return DataConfig.of(values | given)
     file_settings = [key for key, kind in DataConfig.marked("place").items() if kind == "data"]
+    if is_official_nsd(Path(folder).expanduser()) and source.betas not in list(BETAS_FILES):
+        file_settings = ["stimuli"]  # there, `betas` and `mask` name a version and a region
     for key in file_settings:
         names = values[key] if isinstance(values[key], list) else [values[key]]
         file_names = [name for name in names if name not in BETAS_FILES]

@@ -147,17 +147,14 @@ def cache_growth(frozen: FrozenNetworks, parts: Split, library: Library | None =
     networks = frozen.load(with_bands=library is not None)
     return sum(uncached_bytes(network, stimuli, images, frozen.cache) for network in networks)
 
-# %% ../../nbs/decoding/10_fit.ipynb #c1bd983c
+# %% ../../nbs/decoding/10_fit.ipynb #433e73e6
 def _with_linear_models(
     fitted: FittedDecoder, train: Trials, run: Run | None, base: FittedDecoder | None
 ) -> FittedDecoder:
     team = join_team()
     if run and team.lead(lambda: run.resumable):
         return _loaded(run, fitted.frozen)
-    if base:
-        linear = base.linear
-    else:
-        linear = team.lead(lambda: fit_linear_models(train, fitted.config, fitted.frozen, fitted.scaler))
+    linear = base.linear if base else fit_linear_models(train, fitted.config, fitted.frozen, fitted.scaler)
     fitted = replace(fitted, linear={subject: model.to(fitted.device) for subject, model in linear.items()})
     if run:
         team.lead(lambda: save_linear_models(run, fitted))

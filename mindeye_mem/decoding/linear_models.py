@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['fit_linear_model', 'fit_linear_models']
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #20258d1c
+# %% ../../nbs/decoding/03_linear_models.ipynb #cd891753
+from functools import partial
+
 import pandas as pd
 import torch
 from torch import Tensor
@@ -25,6 +27,7 @@ from ..linear.ridge_fit import fit_ridge
 from ..models.losses import unit
 from ..settings.decoder import FitConfig
 from ..targets.frozen import FrozenNetworks
+from ..train.team import join_team
 from ..types import Array, Subject
 
 # %% ../../nbs/decoding/03_linear_models.ipynb #6de42c77
@@ -45,7 +48,7 @@ def _readout_targets(config: FitConfig, tokens: Table, latents: Table, images: A
         return ReadoutTargets(flat_latents, some_pixels)
     return ReadoutTargets(tokens_and_latents, some_pixels, coordinates=256)
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #d395caf7
+# %% ../../nbs/decoding/03_linear_models.ipynb #22913803
 @quick_products()
 def fit_linear_model(train: Trials, config: FitConfig, frozen: FrozenNetworks, scaler: Scaler) -> LinearModel:
     "The linear model for one subject's labelled training trials, on the host."
@@ -61,17 +64,22 @@ def fit_linear_model(train: Trials, config: FitConfig, frozen: FrozenNetworks, s
         return fit_ridge(train, tokens, scaler, history, latents)
     values = frozen.features(train.stimuli, images, torch.float16 if len(images) > 2000 else torch.float32)
     targets = _readout_targets(config, tokens, latents, images)
-    return fit_encoding(train, Features(values, frozen.layout), scaler, history, targets)
+    return fit_encoding(train, Features(values, frozen.layout), scaler, history, targets, frozen.device)
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #65ff23ec
+# %% ../../nbs/decoding/03_linear_models.ipynb #458fd400
 def fit_linear_models(
     train: Trials, config: FitConfig, frozen: FrozenNetworks, scaler: Scaler
 ) -> dict[Subject, LinearModel]:
     "The same for every subject."
-    models = {}
-    for subject in progress(scaler.subjects, "Linear models"):
-        subject_trials = train[train.table["subject"] == subject]
-        if not len(subject_trials):
+    by_subject = {subject: train[train.table["subject"] == subject] for subject in scaler.subjects}
+    for subject, trials in by_subject.items():
+        if not len(trials):
             raise InputError(f"None of subject {subject}'s training trials has a known picture.")
-        models[subject] = fit_linear_model(subject_trials, config, frozen, scaler)
-    return models
+    with progress(None, "Linear models", total=len(by_subject)) as bar:
+
+        def fit(trials: Trials) -> LinearModel:
+            model = fit_linear_model(trials, config, frozen, scaler)
+            bar.update()
+            return model
+
+        return dict(zip(by_subject, join_team().divide([partial(fit, trials) for trials in by_subject.values()])))

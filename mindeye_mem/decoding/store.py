@@ -313,7 +313,7 @@ def _load_weightings(run: Run, fitted: FittedDecoder) -> dict[Subject, Weighting
         )
     return weightings
 
-# %% ../../nbs/decoding/09_store.ipynb #39e18af6
+# %% ../../nbs/decoding/09_store.ipynb #d7dfa0e6
 def _frozen_networks(run: Run, config: DecodeConfig) -> FrozenNetworks:
     choices = _load_choices(run)
     names = TargetConfig.part_of(config).changed(feature_net=config.feature_net or choices.get("feature_net", ""))
@@ -330,6 +330,7 @@ def _frozen_networks(run: Run, config: DecodeConfig) -> FrozenNetworks:
         crop=run.crops,
         patches=run.facts.get("patches", 0),
         raw_latents="imported" in run.facts and DESIGNS[config.design].network != "mindeye2",
+        own_statistics=run.format.own_statistics,
         expected={setting: key for setting, key in keys.items() if key},
     )
 

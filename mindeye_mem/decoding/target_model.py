@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TargetModel', 'fit_target_model', 'FittedColumn']
 
-# %% ../../nbs/decoding/20_target_model.ipynb #b2d51033
+# %% ../../nbs/decoding/20_target_model.ipynb #ce7bcfee
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +23,7 @@ from ..data.provenance import Provenance
 from ..data.scaler import Scaler, fit_scaler
 from ..data.trials import Trials
 from ..data.windows import SHORTEST_RUN
-from ..devices import CPU
+from ..devices import CPU, default_device
 from ..errors import InputError
 from ..eval.permutation import HeldOut
 from ..linear.calibration import centred_cosines
@@ -107,7 +107,7 @@ def _ridge(train: Trials, model: TargetModel) -> LinearModel:
     table = Table(F.normalize(rows)[:, None], np.arange(len(rows)), CPU)
     return fit_ridge(train, table, model.scaler, model.history)
 
-# %% ../../nbs/decoding/20_target_model.ipynb #fc458ffa
+# %% ../../nbs/decoding/20_target_model.ipynb #5d93b302
 def fit_target_model(train: Trials, target: Target, history: History, kind: str = "encoding") -> TargetModel:
     "The `encoding` models, or `ridge`, for trials that are numbered by `target`."
     assert target.features is not None
@@ -124,7 +124,7 @@ def fit_target_model(train: Trials, target: Target, history: History, kind: str 
         if kind == "ridge":
             linear[subject] = _ridge(subject_trials, model)
         else:
-            linear[subject] = fit_encoding(subject_trials, shown, model.scaler, history)
+            linear[subject] = fit_encoding(subject_trials, shown, model.scaler, history, device=default_device())
     return replace(model, linear=linear)
 
 # %% ../../nbs/decoding/20_target_model.ipynb #f4489f8f

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['centred_cosines', 'CandidateScores', 'calibrate']
 
-# %% ../../nbs/linear/02_calibration.ipynb #b40c6e5c
+# %% ../../nbs/linear/02_calibration.ipynb #d7e2ead6
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -28,7 +29,7 @@ def centred_cosines(
     lengths: Tensor = predicted.norm(dim=1, keepdim=True) * targets.norm(dim=1)
     return predicted @ targets.T / lengths.clamp(min=1e-24)
 
-# %% ../../nbs/linear/02_calibration.ipynb #a5b9321a
+# %% ../../nbs/linear/02_calibration.ipynb #ee51afc7
 class CandidateScores(NamedTuple):
     "Held-out trials that share their candidates."
 
@@ -43,7 +44,7 @@ class CandidateScores(NamedTuple):
         "The summed loss's gradient (expected terms, less the right ones) and Hessian (the terms' covariance)."
         weighted = self.terms * (self.terms @ weights).softmax(1)[..., None]
         expected = weighted.sum(1)  # (trials, terms)
-        right = self.terms[torch.arange(len(self.true_column)), self.true_column]
+        right = self.terms[np.arange(len(self.true_column)), self.true_column]
         gradient = (expected - right).sum(0)
         hessian = weighted.flatten(0, 1).T @ self.terms.flatten(0, 1) - expected.T @ expected
         return gradient, hessian
@@ -72,7 +73,7 @@ def _best_weights(folds: Sequence[CandidateScores], prior: Tensor) -> Tensor:
         lowest = reached
     return weights
 
-# %% ../../nbs/linear/02_calibration.ipynb #407e4df3
+# %% ../../nbs/linear/02_calibration.ipynb #0a26129c
 def calibrate(folds: Sequence[CandidateScores]) -> tuple[Tensor, Array]:
     "The weight of each term, and each trial's loss under those weights."
     spread = torch.cat([fold.terms.std(1, correction=0) for fold in folds]).mean(0).clamp(min=1e-9)  # (terms,)
@@ -80,8 +81,8 @@ def calibrate(folds: Sequence[CandidateScores]) -> tuple[Tensor, Array]:
     for terms, true_column in folds:
         standardised = (terms - terms.mean(1, keepdim=True)) / spread
         scaled.append(CandidateScores(standardised.double(), true_column))
-    prior = torch.ones(len(spread))
+    prior = torch.ones_like(spread)
     prior[0] = 0.01
     weights = _best_weights(scaled, prior.double())
     losses = torch.cat([fold.losses(weights) for fold in scaled])
-    return weights.float() / spread, losses.numpy()
+    return weights.float() / spread, losses.cpu().numpy()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cleaner', 'SignalAndNoise', 'CleanedTrials', 'choose_cleaning']
 
-# %% ../../nbs/linear/06_cleaning.ipynb #d718cae3
+# %% ../../nbs/linear/06_cleaning.ipynb #ed8b2eed
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self, TypeVar
@@ -20,12 +20,13 @@ from ..data.history import History
 from ..data.scaler import Scaler
 from ..data.trials import Trials
 from ..data.windows import Windows
+from ..devices import CPU, send
 from .folds import LEAST_GAIN, earns_its_place
 from .lag_filter import LagFilter, fit_lag_filter
 from ..models.shared import SharedPast
 from ..types import Array
 
-# %% ../../nbs/linear/06_cleaning.ipynb #0e4562e5
+# %% ../../nbs/linear/06_cleaning.ipynb #c0567b3f
 @dataclass(frozen=True)
 class Cleaner:
     "How one subject's trials are cleaned."
@@ -33,9 +34,9 @@ class Cleaner:
     standardise: bool = False
     lag_filter: LagFilter | None = None
 
-    def windows(self, trials: Trials, scaler: Scaler, history: History) -> Windows:
+    def windows(self, trials: Trials, scaler: Scaler, history: History, device: torch.device = CPU) -> Windows:
         "The windows that it reads. Runs are standardised as they are loaded."
-        return Windows(trials, scaler, history, standardised=scaler.subjects if self.standardise else ())
+        return Windows(trials, scaler, history, device, standardised=scaler.subjects if self.standardise else ())
 
     def __call__(self, current: Tensor, past: Tensor | SharedPast, mask: Tensor) -> Tensor:
         "The (trials, voxels) responses of a window: its current trials, after the lag filter if there is one."
@@ -56,7 +57,7 @@ class Cleaner:
         "All of them at once."
         return torch.cat([responses for _, responses in self.in_blocks(windows)])
 
-# %% ../../nbs/linear/06_cleaning.ipynb #9edd95fa
+# %% ../../nbs/linear/06_cleaning.ipynb #9d2fa369
 class SignalAndNoise(NamedTuple):
     "What a lag filter is fitted from."
 
@@ -75,17 +76,19 @@ class CleanedTrials:
     later_folds: Sequence["CleanedTrials"] = ()
 
     @classmethod
-    def unfiltered(cls, train: Trials, scaler: Scaler, history: History, standardise: bool) -> Self:
+    def unfiltered(
+        cls, train: Trials, scaler: Scaler, history: History, standardise: bool, device: torch.device = CPU
+    ) -> Self:
         "The trials without a lag filter."
         cleaner = Cleaner(standardise)
-        return cls(cleaner.windows(train, scaler, history), cleaner)
+        return cls(cleaner.windows(train, scaler, history, device), cleaner)
 
     def filtered(self, parts: SignalAndNoise) -> "CleanedTrials":
         "The same trials with a lag filter, fitted on up to 3,000 of them."
         sample = thinned(np.arange(len(parts.positions)), 3000)
         windows = self.windows.part(parts.positions[sample])
         past = (windows.betas[rows] for rows in windows.slots.T)
-        mask = torch.from_numpy(windows.slots >= 0)
+        mask = send(windows.slots >= 0, windows.device)
         first = parts.directions[0]
         lag_filter = fit_lag_filter(windows.betas[windows.rows], parts.noise[sample], past, mask, first)
 
@@ -120,12 +123,12 @@ class _Problem(Protocol[_Result]):
 
     def signal_and_noise(self, cleaned: CleanedTrials, best: _Result) -> SignalAndNoise: ...
 
-# %% ../../nbs/linear/06_cleaning.ipynb #a3db9e22
+# %% ../../nbs/linear/06_cleaning.ipynb #de401477
 def choose_cleaning(
-    problem: _Problem[_Result], train: Trials, scaler: Scaler, history: History
+    problem: _Problem[_Result], train: Trials, scaler: Scaler, history: History, device: torch.device = CPU
 ) -> tuple[CleanedTrials, _Result]:
     "The cleaning that one subject's held-out trials support, and their result under it."
-    best = CleanedTrials.unfiltered(train, scaler, history, standardise=bool(history.standardise_runs))
+    best = CleanedTrials.unfiltered(train, scaler, history, bool(history.standardise_runs), device)
     result = problem.validate(best)
     if history.force_filter:
         best = best.filtered(problem.signal_and_noise(best, result))
@@ -145,6 +148,6 @@ def choose_cleaning(
         return best, result
     best, result = keep_if_better(best, with_filter=True)
     if history.standardise_runs is None:
-        standardised = CleanedTrials.unfiltered(train, scaler, history, standardise=True)
+        standardised = CleanedTrials.unfiltered(train, scaler, history, standardise=True, device=device)
         best, result = keep_if_better(standardised, with_filter=best.cleaner.lag_filter is not None)
     return best, result

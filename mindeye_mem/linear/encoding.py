@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ReadoutTargets', 'fit_encoding']
 
-# %% ../../nbs/linear/15_encoding.ipynb #53744780
+# %% ../../nbs/linear/15_encoding.ipynb #1fbed62b
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ..data.arrays import thinned
 from ..data.history import History, run_numbers
 from ..data.scaler import Scaler
 from ..data.trials import Trials
-from ..devices import cpu_has_bf16
+from ..devices import CPU, cpu_has_bf16, send
 from ..errors import InputError
 from .cleaning import CleanedTrials, choose_cleaning
 from .fields import Features
@@ -28,7 +28,7 @@ from .problem import EncodingProblem, noise_sample
 from .readout import mixed_readout, readout_mixing
 from ..types import Array
 
-# %% ../../nbs/linear/15_encoding.ipynb #fef4a082
+# %% ../../nbs/linear/15_encoding.ipynb #15ac6c15
 MAX_SELECTION_VOXELS = 2048
 
 
@@ -38,17 +38,17 @@ def _is_large(train: Trials, scaler: Scaler) -> bool:
 
 def _choose_on_best_voxels(problem: EncodingProblem, train: Trials, scaler: Scaler, history: History) -> CleanedTrials:
     subject = train.subjects[0]
-    cleaned = CleanedTrials.unfiltered(train, scaler, history, standardise=bool(history.standardise_runs))
+    cleaned = CleanedTrials.unfiltered(train, scaler, history, bool(history.standardise_runs), problem.device)
     parts = problem.signal_and_noise(cleaned)
     assert parts.ratio is not None
-    best_first = np.argsort(-scaler.spread(parts.ratio.numpy(), subject))
+    best_first = np.argsort(-scaler.spread(parts.ratio.cpu().numpy(), subject))
     gains = scaler.gains[subject].copy()
     gains[best_first[MAX_SELECTION_VOXELS:]] = 0  # which drops those voxels
     few_voxels = Scaler({subject: scaler.means[subject]}, {subject: gains})
-    chosen = choose_cleaning(problem, train, few_voxels, history)[0].cleaner
+    chosen = choose_cleaning(problem, train, few_voxels, history, problem.device)[0].cleaner
 
     if chosen.standardise != cleaned.cleaner.standardise:
-        cleaned = CleanedTrials.unfiltered(train, scaler, history, chosen.standardise)
+        cleaned = CleanedTrials.unfiltered(train, scaler, history, chosen.standardise, problem.device)
         if chosen.lag_filter:
             parts = problem.signal_and_noise(cleaned)
     return cleaned.filtered(parts) if chosen.lag_filter else cleaned
@@ -72,7 +72,7 @@ def _run_deviation(train: Trials, scaler: Scaler) -> Tensor:
         degrees += len(scaled) - 1
     return torch.from_numpy(squares / max(degrees, 1)).sqrt()
 
-# %% ../../nbs/linear/15_encoding.ipynb #624b8184
+# %% ../../nbs/linear/15_encoding.ipynb #c2bcc881
 @torch.no_grad()
 def fit_encoding(
     train: Trials,  # one subject's, all labelled
@@ -80,23 +80,25 @@ def fit_encoding(
     scaler: Scaler,
     history: History,
     targets: ReadoutTargets | None = None,
+    device: torch.device = CPU,  # where it is computed; the result is on the host
 ) -> LinearModel:
     "One subject's encoding model, with the cleaning that suits it."
     if len(train) < 10:
         raise InputError(f"There are {len(train)} training trials. An encoding model needs 10 or more.")
     is_large = _is_large(train, scaler)
-    problem = EncodingProblem(train, features, scaler, torch.bfloat16 if is_large and cpu_has_bf16() else torch.float32)
+    rounds = is_large and device == CPU and cpu_has_bf16()
+    problem = EncodingProblem(train, features, scaler, torch.bfloat16 if rounds else torch.float32, device)
     if is_large and history.num_past:
         cleaned = _choose_on_best_voxels(problem, train, scaler, history)
         validation = problem.validate(cleaned)
     else:
-        cleaned, validation = choose_cleaning(problem, train, scaler, history)
+        cleaned, validation = choose_cleaning(problem, train, scaler, history, device)
 
     shrinkage = validation.shrinkage
     term_weights = validation.term_weights
     r2 = validation.r2()
     confidence = validation.confidence()
-    readout_noise = validation.readout_noise(targets.pixels[problem.scored_pictures]) if targets else 1
+    readout_noise = validation.readout_noise(targets.pixels[problem.scored_pictures].to(device)) if targets else 1
     del validation  # its folds take as much memory as the last fit will
 
     voxels = problem.fit_voxels(cleaned)
@@ -105,8 +107,8 @@ def fit_encoding(
     to_voxels = fit.to_voxels(to_signal)
     feature_weights = problem.fields.on_features(voxels.weights @ to_signal)
     picture_index, images = pd.factorize(train.images)
-    shares = torch.from_numpy(picture_index).bincount() / len(train)
-    patterns = torch.cat([part.float() @ feature_weights for part in features.values.split(1000)])
+    shares = send(picture_index, device).bincount() / len(train)
+    patterns = torch.cat([part.to(device).float() @ feature_weights for part in features.values.split(1000)])
     bias = -shares @ patterns
     run_deviation = _run_deviation(train, scaler) if cleaned.cleaner.standardise else None
     encoding = EncodingModel(
@@ -120,4 +122,4 @@ def fit_encoding(
         mixing = readout_mixing(patterns + encoding.bias, shares, readout_noise)[: targets.coordinates]
         readout = mixed_readout(mixing, shares, lambda pictures: targets.rows(images[pictures]))
         readout = readout.after(encoding.mean, to_signal)
-    return LinearModel(cleaned.cleaner, encoding, readout, confidence, choices)
+    return LinearModel(cleaned.cleaner, encoding, readout, confidence, choices).to(CPU)

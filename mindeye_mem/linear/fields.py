@@ -28,17 +28,17 @@ class Features(NamedTuple):
         "One band of features that have no place in a picture."
         return cls(values, [(values.shape[1], 1)])
 
-# %% ../../nbs/linear/07_fields.ipynb #adcdc23f
+# %% ../../nbs/linear/07_fields.ipynb #fe4bcaff
 def band_weights(
     bands: Sequence[Tensor],  # each (pictures, features), centred
     responses: Tensor,  # (pictures, voxels), centred
 ) -> Tensor:
     "Each band's share in explaining the responses."
     pictures = len(responses)
-    identity = torch.eye(pictures)
+    identity = torch.eye(pictures, device=responses.device)
     kernels = torch.stack([*(band @ band.T for band in bands), identity]).flatten(1)  # the last is the noise's
     observed = responses @ responses.T / responses.square().sum().clamp(min=1e-12) * pictures
-    weights = torch.tensor([1 / len(bands)] * len(bands) + [1])
+    weights = torch.tensor([1 / len(bands)] * len(bands) + [1]).to(responses.device)
     for _ in range(15):
         covariance = (weights @ kernels).view(pictures, pictures) + 1e-3 * weights.sum() * identity
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
@@ -47,7 +47,7 @@ def band_weights(
         weights *= (explained / expected.clamp(min=1e-12)).clamp(0.1, 10)
     return weights[:-1] / weights[:-1].sum()
 
-# %% ../../nbs/linear/07_fields.ipynb #1f007299
+# %% ../../nbs/linear/07_fields.ipynb #6e0349ef
 def _standardising_gains(band: Tensor) -> Tensor:
     deviation = band.square().mean(0).sqrt()
     if deviation.max() < 1e-4:
@@ -62,7 +62,7 @@ def _feature_gains(centred: Features, responses: Tensor) -> Tensor:
     some_features = thinned(centred.values, 1000)  # the cost is cubic in the pictures
     some_responses = thinned(responses, 1000)
     shares = band_weights((some_features * gains).split(sizes, 1), some_responses - some_responses.mean(0))
-    return gains * shares.sqrt().repeat_interleave(torch.tensor(sizes))
+    return gains * shares.sqrt().repeat_interleave(torch.tensor(sizes).to(gains.device))
 
 # %% ../../nbs/linear/07_fields.ipynb #ea96021d
 def field_spots(layout: Sequence[tuple[int, int]]) -> Tensor:
@@ -81,7 +81,7 @@ def field_spots(layout: Sequence[tuple[int, int]]) -> Tensor:
         by_band.append((torch.exp(-(distances**2) / (2 * variance)) / variance).repeat(1, channels))
     return torch.cat(by_band, 1)
 
-# %% ../../nbs/linear/07_fields.ipynb #a8b05baf
+# %% ../../nbs/linear/07_fields.ipynb #a999b018
 @dataclass(frozen=True)
 class Fields:
     "For each receptive field, the features that it reads, and the map from those to its components."
@@ -97,13 +97,13 @@ class Fields:
 
     def on_features(self, weights: Tensor) -> Tensor:
         "(features, outputs) weights that act as these (components of all fields, outputs) weights do."
-        total = torch.zeros(len(self.mean), weights.shape[1])
+        total = weights.new_zeros(len(self.mean), weights.shape[1])
         by_field = weights.split([projection.shape[1] for projection in self.projections])
         for columns, projection, field_weights in zip(self.columns, self.projections, by_field):
             total.index_add_(0, columns, projection @ field_weights)
         return total
 
-# %% ../../nbs/linear/07_fields.ipynb #7fb0123b
+# %% ../../nbs/linear/07_fields.ipynb #567668e7
 def fit_fields(
     features: Features,
     responses: Tensor,  # (pictures, voxels), the mean response to each
@@ -116,7 +116,7 @@ def fit_fields(
 
     fields = Fields(mean, columns=[], projections=[])
     whole_picture = torch.ones_like(gains)
-    for spot in [whole_picture, *field_spots(features.layout)]:
+    for spot in [whole_picture, *field_spots(features.layout).to(gains.device)]:
         columns = torch.nonzero(spot > 0.05 * spot.max())[:, 0]
         weights = (gains * spot)[columns, None]
         count = 1024 if spot is whole_picture else 128

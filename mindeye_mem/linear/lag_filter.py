@@ -75,7 +75,7 @@ def _group_products(first: list[Tensor], second: list[Tensor]) -> Tensor:
     inside = sums[:-1]
     return torch.cat([inside, sums[-1:] - inside.sum()])
 
-# %% ../../nbs/linear/05_lag_filter.ipynb #69c95e05
+# %% ../../nbs/linear/05_lag_filter.ipynb #68b54924
 def fit_lag_filter(
     current: Tensor,  # (trials, voxels)
     noise: Tensor,  # (trials, voxels), the part of them that their pictures do not explain
@@ -99,7 +99,7 @@ def fit_lag_filter(
     autocorrelation = torch.stack(with_current, 1) / pairs / variance  # (groups, slots), from lag 1
     noise_covariance = torch.stack(with_noise, 1) / pairs / variance
 
-    slots = torch.arange(mask.shape[1])
+    slots = torch.arange(mask.shape[1], device=mask.device)
     from_lag_0 = torch.cat([torch.ones_like(variance), autocorrelation], 1)
     values, vectors = torch.linalg.eigh(from_lag_0[:, (slots[:, None] - slots).abs()])
     return LagFilter(directions, vectors * values.clamp(min=0.01)[:, None] @ vectors.mT, noise_covariance)

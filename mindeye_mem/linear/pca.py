@@ -20,10 +20,10 @@ def _exact_components(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
         return x.T @ vectors / squares.clamp(min=1e-12).sqrt(), squares
     return vectors, squares
 
-# %% ../../nbs/linear/01_pca.ipynb #2ff6f51d
+# %% ../../nbs/linear/01_pca.ipynb #aaa4ec54
 def _randomised_components(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with torch.random.fork_rng(devices=[x.device] if x.is_cuda else []):
+        (torch.cuda.default_generators[x.device.index] if x.is_cuda else torch.default_generator).manual_seed(0)
         _, lengths, directions = torch.svd_lowrank(x, count, niter=1)
     return directions, lengths.square()
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ALL_TRIALS', 'noise_sample', 'EncodingProblem']
 
-# %% ../../nbs/linear/14_problem.ipynb #fa08a998
+# %% ../../nbs/linear/14_problem.ipynb #e2667417
 import numpy as np
 import pandas as pd
 import torch
@@ -15,7 +15,7 @@ from ..data.arrays import blocks, thinned
 from ..data.scaler import Scaler
 from ..data.trials import Trials
 from ..data.windows import scaled_rows
-from ..devices import CPU
+from ..devices import CPU, send
 from .cleaning import CleanedTrials, SignalAndNoise
 from .fields import Features, Fields, fit_fields
 from .folds import training_folds, wants_new_pictures
@@ -32,36 +32,46 @@ def noise_sample(count: int) -> Array:
         return np.ones(count, bool)
     return np.arange(count) % (count // 40) < 100
 
-# %% ../../nbs/linear/14_problem.ipynb #2131b0ce
-def _fitted_fields(train: Trials, picture_index: Array, features: Features, scaler: Scaler) -> Fields:
+# %% ../../nbs/linear/14_problem.ipynb #2a418d4e
+def _fitted_fields(
+    train: Trials, picture_index: Array, features: Features, scaler: Scaler, device: torch.device
+) -> Fields:
     pictures = thinned(np.arange(len(features.values)), 2000)
-    totals = Totals.zeros(len(pictures), scaler.width)
+    totals = Totals.zeros(len(pictures), scaler.width, device)
     for positions in blocks(np.flatnonzero(np.isin(picture_index, pictures)), scaler.width):
         rows = train.rows[positions]
-        responses = scaled_rows(train, rows, scaler, CPU)[rows]
-        totals.add(torch.from_numpy(pictures.searchsorted(picture_index[positions])), responses)
-    sample = Features(features.values[pictures].float(), features.layout)
+        responses = scaled_rows(train, rows, scaler, device)[rows]
+        totals.add(send(pictures.searchsorted(picture_index[positions]), device), responses)
+    sample = Features(features.values[pictures].to(device).float(), features.layout)
     return fit_fields(sample, totals.sums / totals.counts[:, None])
 
 
 def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
     "Each field's (pictures, components), with the pictures in this `order`."
     # Allocated first: small results, kept between the large temporaries, would pin a gigabyte of freed memory.
-    components = [torch.empty(len(order), projection.shape[1]) for projection in fields.projections]
+    components = [projection.new_empty(len(order), projection.shape[1]) for projection in fields.projections]
     for rows in blocks(np.arange(len(order)), 1, 1000):
-        for whole, part in zip(components, fields.components(features[order[rows]].float())):
+        for whole, part in zip(components, fields.components(features[order[rows]].to(fields.mean.device).float())):
             whole[rows] = part
     return components
 
-# %% ../../nbs/linear/14_problem.ipynb #d5960139
+# %% ../../nbs/linear/14_problem.ipynb #e6b98c1c
 ALL_TRIALS = -1
 
 
 class EncodingProblem:
     "One subject's labelled training trials, with the `features` of their pictures in the order of first showing."
 
-    def __init__(self, train: Trials, features: Features, scaler: Scaler, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        train: Trials,
+        features: Features,
+        scaler: Scaler,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device = CPU,
+    ) -> None:
         self.dtype = dtype  # of the regressions' large products
+        self.device = device
         picture_index, images = pd.factorize(train.images)
         row_of_image = pd.Index(images).get_indexer
 
@@ -79,9 +89,9 @@ class EncodingProblem:
         self.scored_pictures = np.unique(np.concatenate([picture_index[self.in_memory], *candidates]))
         order = np.append(self.scored_pictures, np.setdiff1d(picture_index, self.scored_pictures))
         self.picture_count = len(images)
-        self.picture_index = torch.from_numpy(order.argsort()[picture_index])
+        self.picture_index = send(order.argsort()[picture_index], device)
 
-        self.fields = _fitted_fields(train, picture_index, features, scaler)
+        self.fields = _fitted_fields(train, picture_index, features, scaler, device)
         components = _components(self.fields, features.values, order)
         self.regressors = [
             [regressors(field, self.picture_index[fitted]) for field in components] for fitted in self.fitted_trials
@@ -94,8 +104,8 @@ class EncodingProblem:
             return self._last_read[cleaned]
         self._last_read = {}  # before the next are read, so that only one set takes memory
         voxels = cleaned.windows.scaler.width
-        responses = torch.empty(self.in_memory.sum(), voxels)
-        others = Totals.zeros(self.picture_count, voxels)
+        responses = torch.empty(self.in_memory.sum(), voxels, device=self.device)
+        others = Totals.zeros(self.picture_count, voxels, self.device)
         row_in_memory = self.in_memory.cumsum() - 1
         for positions, block in cleaned.cleaner.in_blocks(cleaned.windows):
             kept = self.in_memory[positions]
@@ -137,7 +147,7 @@ class EncodingProblem:
             in_fold = cleaned.in_fold(number)
             fit = self.pattern_fit(self.fit_voxels(in_fold, number), number)
             responses = self._read(in_fold)[0][fold.held_out[self.in_memory]]
-            candidates = torch.from_numpy(self.scored_pictures.searchsorted(fold.candidates))
+            candidates = send(self.scored_pictures.searchsorted(fold.candidates), self.device)
             results.append(FoldResult(fit, responses - fit.mean, self.picture_index[fold.held_out], candidates))
         return ValidationResult(results)
 

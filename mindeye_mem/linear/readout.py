@@ -47,7 +47,7 @@ def readout_mixing(
     variances = shares @ patterns.square()
     return (patterns * shares[:, None] / (variances + noise)).T
 
-# %% ../../nbs/linear/11_readout.ipynb #94543dfd
+# %% ../../nbs/linear/11_readout.ipynb #238a854a
 def mixed_readout(
     mixing: Tensor,  # (coordinates, pictures)
     shares: Tensor,  # (pictures,)
@@ -55,7 +55,7 @@ def mixed_readout(
 ) -> Readout:
     "The readout from signal coordinates to these targets."
     with_mean = torch.cat([mixing, shares[None]])
-    total = torch.zeros(len(with_mean), targets(np.arange(1)).shape[1])
+    total = mixing.new_zeros(len(with_mean), targets(np.arange(1)).shape[1])
     for pictures in blocks(np.arange(len(shares)), 1, 256):
-        total.addmm_(with_mean[:, pictures], targets(pictures))
+        total.addmm_(with_mean[:, pictures], targets(pictures).to(total.device))
     return Readout(weights=total[:-1], bias=total[-1].clone())

@@ -6,12 +6,14 @@
 __all__ = ['Regressors', 'regressors', 'log_evidence', 'leave_trial_out_residuals', 'leave_picture_out_residuals', 'Totals',
            'VoxelFit', 'fit_voxels']
 
-# %% ../../nbs/linear/08_regression.ipynb #fd8ba28f
+# %% ../../nbs/linear/08_regression.ipynb #b3882d90
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from ..devices import CPU
 
 # %% ../../nbs/linear/08_regression.ipynb #b0001a4d
 class Regressors(NamedTuple):
@@ -97,7 +99,7 @@ def leave_picture_out_residuals(
     predicted_without = picture_means - error
     return responses - predicted_without[picture_index]
 
-# %% ../../nbs/linear/08_regression.ipynb #9033a0de
+# %% ../../nbs/linear/08_regression.ipynb #ab7a2bbf
 class Totals(NamedTuple):
     "What a regression needs of some trials."
 
@@ -106,9 +108,9 @@ class Totals(NamedTuple):
     squares: Tensor  # (voxels,)
 
     @classmethod
-    def zeros(cls, pictures: int, voxels: int) -> "Totals":
+    def zeros(cls, pictures: int, voxels: int, device: torch.device = CPU) -> "Totals":
         "Totals to which nothing has been added."
-        return cls(torch.zeros(pictures), torch.zeros(pictures, voxels), torch.zeros(voxels))
+        return cls(*(torch.zeros(shape, device=device) for shape in [(pictures,), (pictures, voxels), (voxels,)]))
 
     def add(self, picture_index: Tensor, responses: Tensor) -> "Totals":
         "Count in these (trials, voxels) responses."
@@ -152,7 +154,7 @@ def _fit_block(
         residuals = leave_trial_out_residuals(responses - mean, picture_index, patterns, leverage)
     return VoxelFit(weights, mean, patterns, residuals)
 
-# %% ../../nbs/linear/08_regression.ipynb #0eb53f84
+# %% ../../nbs/linear/08_regression.ipynb #13314188
 def fit_voxels(
     fields: Sequence[Regressors],
     picture_index: Tensor,  # (trials,)
@@ -166,16 +168,16 @@ def fit_voxels(
     "Fit every voxel on every field."
     pictures = len(fields[0].values)
     voxels = responses.shape[1]
-    other_trials = other_trials or Totals.zeros(pictures, voxels)
+    other_trials = other_trials or Totals.zeros(pictures, voxels, responses.device)
     scored_pictures = scored_pictures or pictures
     showings = other_trials.counts + picture_index.bincount(minlength=pictures)
-    penalties = torch.logspace(-2, 3, 11)[:, None] * showings.sum() / showings.count_nonzero()
+    penalties = torch.logspace(-2, 3, 11, device=responses.device)[:, None] * showings.sum() / showings.count_nonzero()
     stacked = _StackedRegressors(fields, penalties, scored_pictures, dtype)
 
     fit = VoxelFit(
-        weights=torch.empty(stacked.values.shape[1], voxels),
-        mean=torch.empty(voxels),
-        patterns=torch.empty(scored_pictures, voxels),
+        weights=responses.new_empty(stacked.values.shape[1], voxels),
+        mean=responses.new_empty(voxels),
+        patterns=responses.new_empty(scored_pictures, voxels),
         residuals=responses if overwrite else torch.empty_like(responses),
     )
     for start in range(0, voxels, 1024):

@@ -97,7 +97,7 @@ def best_shrinkage(folds: Sequence[FoldResult]) -> float:
     mean_losses = [calibrate(scores)[1].mean() for scores in by_shrinkage]
     return _SHRINKAGES[np.argmin(mean_losses)]
 
-# %% ../../nbs/linear/13_validation.ipynb #4a3ac2cf
+# %% ../../nbs/linear/13_validation.ipynb #daee6e99
 class ValidationResult:
     "What some folds' held-out trials say of the encoding model."
 
@@ -123,7 +123,7 @@ class ValidationResult:
     def confidence(self) -> Confidence | None:
         "What the held-out trials teach about being sure."
         held_out = [
-            HeldOutScores(scores.terms @ self.term_weights, scores.true_column, energies)
+            HeldOutScores((scores.terms @ self.term_weights).cpu(), scores.true_column.cpu(), energies.cpu())
             for scores, energies in self._scored()
         ]
         return fit_confidence(held_out)

@@ -27,12 +27,12 @@ def _role_pairs(items: list[Any]) -> list[str]:
 
 Files: TypeAlias = Annotated[str | list[str], AfterValidator(lambda v: v[0] if v[1:] == [] and v else v or "")]
 
-# %% ../../nbs/settings/01_data.ipynb #91847019
+# %% ../../nbs/settings/01_data.ipynb #527442b8
 class EventsConfig(Config):
     "Whose events, and how to read them."
 
     subj: list[Annotated[Subject, BeforeValidator(subject_label)]] = option(
-        [1], "Subjects, by number or label. With several, each gets its own input layer.", min_length=1
+        [1], "Subjects, by number or label, or all. With several, each gets its own input layer.", min_length=1
     )
     columns: Annotated[list[str], BeforeValidator(_role_pairs)] = option(
         [], "Which column of the events is which, such as stim_file=condition run=Block."
@@ -44,14 +44,17 @@ class EventsConfig(Config):
     ] = option("", "The BIDS task, if there are several; or those to join, such as train,test.")
     sessions: list[str] = option([], "The BIDS sessions to read, in their order in time. * matches anything.")
 
-# %% ../../nbs/settings/01_data.ipynb #62e77117
+# %% ../../nbs/settings/01_data.ipynb #1b564479
 class DataConfig(EventsConfig):
     "Where the trials are, and how they are split."
 
     data_path: str = place("", "An NSD folder, a study folder or a file of betas.", movable=True)
     demo: bool = option(False, "Use a simulated study in place of --data_path.")
     betas: Files = place(
-        "", "The betas: a file, a folder, a pattern or a list. For NSD also: renorm, fp32 or 2023.", "data", True
+        "",
+        "The betas: a file, a folder, a pattern or a list. For NSD: b1, b2 or b3; renorm, fp32 or 2023.",
+        "data",
+        True,
     )
     betas_key: str = option("", "The variable that holds the betas, or several with commas; for bdpy, a region.")
     betas_order: Files = place(
@@ -68,7 +71,7 @@ class DataConfig(EventsConfig):
     stimuli: str = place("", "The folder of pictures, or a file with an array of them.", "data", movable=True)
     stimuli_key: str = option("", "The variable that holds the pictures, or several with commas.")
     mask: str = place(
-        "", "The mask: a volume, an array, or a surface or .label of one hemisphere or both.", "data", movable=True
+        "", "The mask: a volume, an array, or a surface or .label; for NSD, a region's name.", "data", movable=True
     )
     trust: bool = option(
         False, "Unpickle GLMsingle's .npy, and import a memory that a run names. Both can run any code."

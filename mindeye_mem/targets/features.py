@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['gabor_energy', 'BandEncoder', 'load_features', 'token_summary', 'feature_rows', 'band_names']
 
-# %% ../../nbs/targets/03_features.ipynb #8640d670
+# %% ../../nbs/targets/03_features.ipynb #03048d07
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,9 +45,9 @@ def _early_bands(pictures: Tensor) -> list[Tensor]:
         planes = F.interpolate(planes, scale_factor=0.5, mode="bilinear", antialias=True)
     return bands
 
-# %% ../../nbs/targets/03_features.ipynb #4062925a
-def _network_bands(net: nn.Module, pictures: Tensor) -> list[Tensor]:
-    *earlier, last = net(normalise(pictures.contiguous()))
+# %% ../../nbs/targets/03_features.ipynb #c2a7645f
+def _network_bands(net: Any, pictures: Tensor) -> list[Tensor]:
+    *earlier, last = net(normalise(pictures.contiguous(), net.pretrained_cfg["mean"], net.pretrained_cfg["std"]))
     bands = [F.adaptive_avg_pool2d(maps, grid) for maps in earlier for grid in (4, 2, 1)]
     return bands + [F.adaptive_avg_pool2d(last, grid) for grid in (2, 1)]
 
@@ -68,18 +69,28 @@ class BandEncoder(Encoder):
 def _bands(net: nn.Module, pictures: Tensor) -> list[Tensor]:
     return _early_bands(pictures) + ([] if isinstance(net, nn.Identity) else _network_bands(net, pictures))
 
-# %% ../../nbs/targets/03_features.ipynb #325a579f
-def load_features(name: str) -> BandEncoder:
+# %% ../../nbs/targets/03_features.ipynb #8cbc5a6a
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def load_features(
+    name: str,
+    own_statistics: bool = True,  # if not, any network gets ImageNet's, as in older runs
+) -> BandEncoder:
     "The early features, with those of the timm network or folder `name` unless that is `none`."
-    net: nn.Module = nn.Identity()
+    net: Any = nn.Identity()
+    recipe = "bands"
     if name != "none":
         net = timm_network(name, features_only=True)
+        net.pretrained_cfg = net.pretrained_cfg | ({} if own_statistics else _IMAGENET)
+        statistics = {key: tuple(net.pretrained_cfg[key]) for key in _IMAGENET}
+        recipe += "" if statistics == _IMAGENET else f" {statistics}"
 
     def encode(pictures: Tensor) -> Tensor:
         parts = pictures.split(256 if pictures.is_cuda else 16)  # few enough to stay in a CPU's cache
         return torch.cat([torch.cat([band.flatten(1) for band in _bands(net, part)], 1) for part in parts])
 
-    return BandEncoder("bands", 64 if name == "none" else 112, net, encode)
+    return BandEncoder(recipe, 64 if name == "none" else 112, net, encode)
 
 # %% ../../nbs/targets/03_features.ipynb #ea45027c
 def token_summary(tokens: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def feature_net_of(config: TargetConfig) -> str:
         return config.feature_net
     return "none" if config.preset == "tiny" or config.image_encoder == "pixels" else "resnet18.a1_in1k"
 
-# %% ../../nbs/targets/05_frozen.ipynb #b076e022
+# %% ../../nbs/targets/05_frozen.ipynb #cdb384e0
 @dataclass(eq=False)
 class FrozenNetworks:
     "The image encoder, the VAE and the feature network of one decoder."
@@ -47,6 +47,7 @@ class FrozenNetworks:
     crop: bool = False  # whether they see only the central square of a picture
     patches: int = 0  # how many DINOv2 takes along a side; 0 for its usual 16
     raw_latents: bool = False  # whether latents are unscaled, as the reference scripts made them
+    own_statistics: bool = True  # whether the feature network's input is normalised by its own config
     expected: Mapping[str, str] = field(default_factory=dict)  # each one's fingerprint at the fit, by its setting
 
     def _check(self, setting: str, name: str, network: Encoder) -> None:
@@ -75,7 +76,7 @@ class FrozenNetworks:
         "The encoder of the encoding model's features."
         name = feature_net_of(self.config)
         try:
-            bands = load_features(name)
+            bands = load_features(name, self.own_statistics)
         except InputError as error:
             if "feature_net" in self.expected:
                 raise

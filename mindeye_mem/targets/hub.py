@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['published_file']
 
-# %% ../../nbs/targets/00_hub.ipynb #563a60b3
+# %% ../../nbs/targets/00_hub.ipynb #ddcfbdf3
 from pathlib import Path
 
 from ..errors import note, reading, size_text
-from ..files import PathLike, user_path
+from ..files import PathLike, absolute, user_path
 
 # %% ../../nbs/targets/00_hub.ipynb #6ad7287c
 _DATASETS = {"pscotti/mindeyev2"}
@@ -19,13 +19,14 @@ _TERMS = {
 }
 _ADVICE = "Without internet, name a local file, or run `mindeye_mem prepare` on a login node first."
 
-# %% ../../nbs/targets/00_hub.ipynb #7a1a6177
+# %% ../../nbs/targets/00_hub.ipynb #1cd932c9
 def published_file(name: PathLike) -> Path:
     "The local file `name`, or else the hub's, which is fetched once."
     path = user_path(name)
     if path.exists() or path.is_absolute() or len(path.parts) < 3 or Path(path.parts[0]).exists():
         with reading(path):
-            return path.resolve(strict=True)
+            path.stat()
+        return absolute(path)
     import huggingface_hub as hub
 
     repository = "/".join(path.parts[:2])

@@ -66,7 +66,7 @@ class _Folder(FileStimuli):
             return True
         return False
 
-# %% ../../nbs/targets/08_library.ipynb #ce697995
+# %% ../../nbs/targets/08_library.ipynb #7b68d4f9
 _OUTLINES = Encoder("outlines", THUMBNAIL, nn.Identity(), outlines)
 
 
@@ -103,7 +103,8 @@ def _training_images(train: Trials, also_held_out: Trials | None, guarded: Tenso
 def _unseen_by_nsd(train: Trials) -> Array:
     if not (train.recording.is_nsd and train.recording.stimuli):
         return np.zeros(0, int)
-    return np.setdiff1d(np.arange(len(train.stimuli)), train.recording.timeline["image"])
+    taken = np.append(train.recording.timeline["image"], train.recording.reserved_images)
+    return np.setdiff1d(np.arange(len(train.stimuli)), taken)
 
 
 def _held_out_images(train: Trials) -> Array:

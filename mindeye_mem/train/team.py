@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Team', 'join_team', 'leave_team', 'sharded', 'spread', 'whole', 'explained_failures']
 
-# %% ../../nbs/train/01_team.ipynb #1f7830fe
+# %% ../../nbs/train/01_team.ipynb #6b1b39d8
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
@@ -26,7 +27,7 @@ from ..types import Array
 # %% ../../nbs/train/01_team.ipynb #d0c970da
 _T = TypeVar("_T")
 
-# %% ../../nbs/train/01_team.ipynb #a388c46a
+# %% ../../nbs/train/01_team.ipynb #e4fbd32a
 @dataclass(frozen=True)
 class Team:
     "This process's place in its job."
@@ -52,21 +53,27 @@ class Team:
         dist.all_reduce(votes, group=self.control)
         return [bool(vote) for vote in votes]
 
+    def divide(self, works: Sequence[Callable[[], _T]]) -> list[_T]:
+        "Deal `works` out among the ranks. All ranks get all results, or the first error."
+        if self.size == 1:
+            return [work() for work in works]
+        outcomes: list[Any] = [None] * len(works)
+        for number in range(self.rank, len(works), self.size):
+            try:
+                outcomes[number] = works[number]()
+            except MindEyeError as error:
+                outcomes[number] = error
+        for number in range(len(works)):
+            parcel = [outcomes[number]]
+            dist.broadcast_object_list(parcel, src=number % self.size, group=self.control)
+            if isinstance(parcel[0], MindEyeError):
+                raise parcel[0]
+            outcomes[number] = parcel[0]
+        return outcomes
+
     def lead(self, work: Callable[[], _T]) -> _T:
         "Do `work` on the first rank. All ranks get its result, or its error."
-        if self.size == 1:
-            return work()
-        outcome: list[Any] = [None]
-        if self.rank == 0:
-            try:
-                outcome = [work()]
-            except MindEyeError as error:
-                outcome = [error]
-        dist.broadcast_object_list(outcome, group=self.control)
-        if isinstance(outcome[0], MindEyeError):
-            raise outcome[0]
-        result: _T = outcome[0]
-        return result
+        return self.divide([work])[0]
 
 # %% ../../nbs/train/01_team.ipynb #db020a9b
 def _gather(rows: Tensor, rank: int, size: int) -> Tensor:
@@ -89,7 +96,7 @@ def _connecting(ranks: int) -> Iterator[None]:
             f"network set-up: {listed(name + '=' + os.environ.get(name, '') for name in names)}. Nothing has started."
         ) from error
 
-# %% ../../nbs/train/01_team.ipynb #2183dcda
+# %% ../../nbs/train/01_team.ipynb #33bf1a74
 @cache
 def _accelerator() -> Any:
     from accelerate import Accelerator, DistributedDataParallelKwargs
@@ -106,7 +113,7 @@ def join_team() -> Team:
         os.environ["LOCAL_RANK"] = "0"  # with --gpus-per-task=1, each rank's GPU is its first
     with _connecting(expected):
         state = _accelerator()
-        control = dist.new_group(backend="gloo") if state.num_processes > 1 else None
+        control = dist.new_group(backend="gloo", timeout=timedelta(days=7)) if state.num_processes > 1 else None
         if control is not None:
             dist.all_reduce(torch.zeros(1, device=default_device()))  # NCCL connects only when it is first used
     if state.num_processes != expected:

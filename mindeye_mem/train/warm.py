@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['read_any_weights', 'warm_start', 'freeze', 'adapt']
 
-# %% ../../nbs/train/06_warm.ipynb #c02d61e6
+# %% ../../nbs/train/06_warm.ipynb #56caa043
 import pickle
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +21,28 @@ from ..runs import open_run
 from ..settings import OptimConfig
 from .checkpoint import Weights, read_weights
 
-# %% ../../nbs/train/06_warm.ipynb #d05ee7ca
+# %% ../../nbs/train/06_warm.ipynb #d6335803
+class _StandIn:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            if module.partition(".")[0] == "torch":  # a tensor must never turn into a stand-in
+                raise
+            return _StandIn
+
+
+_TOLERANT_PICKLE = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=pickle.load)
+
+# %% ../../nbs/train/06_warm.ipynb #6dd45226
 def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
     "The tensors in a run or a file. With `trust`, a torch file may hold any object, and so run any code."
     path = open_run(path).weights if user_path(path).is_dir() else user_path(path)
@@ -27,7 +50,13 @@ def read_any_weights(path: PathLike, trust: bool = False) -> Weights:
         return read_weights(path)
     with reading(path):
         try:
-            content = torch.load(path, map_location="cpu", weights_only=not trust, mmap=True)
+            content = torch.load(
+                path,
+                map_location="cpu",
+                weights_only=not trust,
+                mmap=True,
+                pickle_module=_TOLERANT_PICKLE if trust else None,
+            )
         except pickle.UnpicklingError:
             raise InputError(
                 f"{path} holds more than tensors, and unpickling it could run any code. "
