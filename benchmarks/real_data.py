@@ -121,6 +121,7 @@ def estimators(name):
     if name == "v4":
         yield "Ridge small", mm.Ridge("small")
         yield "Decoder small", mm.Decoder("small")
+        yield "Decoder small, no views", mm.Decoder("small", views=0)
 
 
 def decoders(name):

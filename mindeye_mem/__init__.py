@@ -41,9 +41,9 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/13_api.ipynb #24a51d0d
+# %% ../nbs/13_api.ipynb #cf80987f
 if not _os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
-    _os.environ["GOMP_SPINCOUNT"] = "3000"
+    _os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 # %% ../nbs/13_api.ipynb #5d639742
 if _TYPE_CHECKING:

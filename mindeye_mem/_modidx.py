@@ -2291,6 +2291,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                      'mindeye_mem/linear/problem.py'),
                                             'mindeye_mem.linear.problem.EncodingProblem._read': ( 'linear/problem.html#encodingproblem._read',
                                                                                                   'mindeye_mem/linear/problem.py'),
+                                            'mindeye_mem.linear.problem.EncodingProblem.coarse': ( 'linear/problem.html#encodingproblem.coarse',
+                                                                                                   'mindeye_mem/linear/problem.py'),
                                             'mindeye_mem.linear.problem.EncodingProblem.fit_voxels': ( 'linear/problem.html#encodingproblem.fit_voxels',
                                                                                                        'mindeye_mem/linear/problem.py'),
                                             'mindeye_mem.linear.problem.EncodingProblem.pattern_fit': ( 'linear/problem.html#encodingproblem.pattern_fit',

@@ -24,7 +24,7 @@ class PictureFeatures(NamedTuple):
     spatial: Tensor
     logits: Tensor
 
-# %% ../../nbs/eval/04_realism.ipynb #fdb4de35
+# %% ../../nbs/eval/04_realism.ipynb #b32d990b
 class FeatureNet:
     "A frozen timm network on pictures in [0, 1], at `size` or else its own input size."
 
@@ -41,13 +41,13 @@ class FeatureNet:
         "The last map, and each stage's by its reduction. Gradients pass through to the pictures."
         setup = self.net.pretrained_cfg
         normalised = normalise(resize(pictures.to(self.device), size), setup["mean"], setup["std"])
-        last, stages = self.net.forward_intermediates(normalised)
+        last, stages = self.net.forward_intermediates(normalised.contiguous(memory_format=torch.channels_last))
         return last, dict(zip(self.reductions, stages))
 
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> PictureFeatures:
         rows = []
-        for part in progress(pictures.split(64), "Features"):
+        for part in progress(pictures.split(16 if self.device.type == "cpu" else 64), "Features"):
             last, maps = self.maps(part, self.size)
             rows.append([last.mean((2, 3)), maps[16][:, :7].flatten(1), self.net.forward_head(last)])
         return PictureFeatures(*(torch.cat(column).cpu().double() for column in zip(*rows)))

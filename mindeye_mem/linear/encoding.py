@@ -28,12 +28,12 @@ from .problem import EncodingProblem, noise_sample
 from .readout import mixed_readout, readout_mixing
 from ..types import Array
 
-# %% ../../nbs/linear/15_encoding.ipynb #15ac6c15
+# %% ../../nbs/linear/15_encoding.ipynb #ced07e31
 MAX_SELECTION_VOXELS = 2048
 
 
 def _is_large(train: Trials, scaler: Scaler) -> bool:
-    return not noise_sample(len(train)).all() and scaler.width > 2 * MAX_SELECTION_VOXELS
+    return len(train) > 2000 and scaler.width > 2 * MAX_SELECTION_VOXELS
 
 
 def _choose_on_best_voxels(problem: EncodingProblem, train: Trials, scaler: Scaler, history: History) -> CleanedTrials:
@@ -45,7 +45,7 @@ def _choose_on_best_voxels(problem: EncodingProblem, train: Trials, scaler: Scal
     gains = scaler.gains[subject].copy()
     gains[best_first[MAX_SELECTION_VOXELS:]] = 0  # which drops those voxels
     few_voxels = Scaler({subject: scaler.means[subject]}, {subject: gains})
-    chosen = choose_cleaning(problem, train, few_voxels, history, problem.device)[0].cleaner
+    chosen = choose_cleaning(problem.coarse(), train, few_voxels, history, problem.device)[0].cleaner
 
     if chosen.standardise != cleaned.cleaner.standardise:
         cleaned = CleanedTrials.unfiltered(train, scaler, history, chosen.standardise, problem.device)
@@ -72,7 +72,7 @@ def _run_deviation(train: Trials, scaler: Scaler) -> Tensor:
         degrees += len(scaled) - 1
     return torch.from_numpy(squares / max(degrees, 1)).sqrt()
 
-# %% ../../nbs/linear/15_encoding.ipynb #c2bcc881
+# %% ../../nbs/linear/15_encoding.ipynb #56a7d2bb
 @torch.no_grad()
 def fit_encoding(
     train: Trials,  # one subject's, all labelled
@@ -86,7 +86,7 @@ def fit_encoding(
     if len(train) < 10:
         raise InputError(f"There are {len(train)} training trials. An encoding model needs 10 or more.")
     is_large = _is_large(train, scaler)
-    rounds = is_large and device == CPU and cpu_has_bf16()
+    rounds = is_large and not noise_sample(len(train)).all() and device == CPU and cpu_has_bf16()
     problem = EncodingProblem(train, features, scaler, torch.bfloat16 if rounds else torch.float32, device)
     if is_large and history.num_past:
         cleaned = _choose_on_best_voxels(problem, train, scaler, history)

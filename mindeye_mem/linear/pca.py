@@ -27,13 +27,13 @@ def _randomised_components(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
         _, lengths, directions = torch.svd_lowrank(x, count, niter=1)
     return directions, lengths.square()
 
-# %% ../../nbs/linear/01_pca.ipynb #0c077754
+# %% ../../nbs/linear/01_pca.ipynb #e1bcd3f7
 def principal_components(
     x: Tensor,  # (rows, columns), centred by the caller if that is wanted
     count: int,
 ) -> tuple[Tensor, Tensor]:
     "Up to `count` directions, as (columns, directions), and the sum of squares along each."
-    find = _randomised_components if min(x.shape) > 4 * count else _exact_components
+    find = _randomised_components if min(x.shape) >= 4 * count else _exact_components
     directions, squares = find(x, count)
     kept = max(1, int((squares > 1e-6 * squares[0]).sum()))  # the others are rounding errors
     return directions[:, :kept], squares[:kept].clamp(min=0)

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['ALL_TRIALS', 'noise_sample', 'EncodingProblem']
 
-# %% ../../nbs/linear/14_problem.ipynb #e2667417
+# %% ../../nbs/linear/14_problem.ipynb #2f0bba7c
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import torch
@@ -55,7 +57,7 @@ def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
             whole[rows] = part
     return components
 
-# %% ../../nbs/linear/14_problem.ipynb #e6b98c1c
+# %% ../../nbs/linear/14_problem.ipynb #45c849b8
 ALL_TRIALS = -1
 
 
@@ -98,6 +100,13 @@ class EncodingProblem:
         ]
         self._last_read: dict[CleanedTrials, tuple[Tensor, Totals]] = {}
 
+    def coarse(self) -> "EncodingProblem":
+        "The same problem with only the field of the whole picture, which is five times as quick to fit."
+        coarse = copy(self)
+        coarse.regressors = [fields[:1] for fields in self.regressors]
+        coarse._last_read = {}
+        return coarse
+
     def _read(self, cleaned: CleanedTrials) -> tuple[Tensor, Totals]:
         "The responses of the trials in memory, and the totals of the others."
         if cleaned in self._last_read:
@@ -122,7 +131,7 @@ class EncodingProblem:
             self._last_read = {}  # the residuals will take their place
         else:
             responses = responses[fitted]
-        return fit_voxels(
+        fit = fit_voxels(
             self.regressors[fold],
             self.picture_index[self.in_memory][fitted],
             responses,
@@ -132,6 +141,7 @@ class EncodingProblem:
             dtype=self.dtype,
             overwrite=True,
         )
+        return fit if fold == ALL_TRIALS else fit._replace(weights=torch.zeros(0))  # a fold's only take memory
 
     def pattern_fit(self, voxels: VoxelFit, fold: int = ALL_TRIALS, noise_trials: int = 6000) -> PatternFit:
         "That fold's patterns, with the noise of so many of its residuals."

@@ -45,9 +45,10 @@ def _early_bands(pictures: Tensor) -> list[Tensor]:
         planes = F.interpolate(planes, scale_factor=0.5, mode="bilinear", antialias=True)
     return bands
 
-# %% ../../nbs/targets/03_features.ipynb #c2a7645f
+# %% ../../nbs/targets/03_features.ipynb #5e76a34b
 def _network_bands(net: Any, pictures: Tensor) -> list[Tensor]:
-    *earlier, last = net(normalise(pictures.contiguous(), net.pretrained_cfg["mean"], net.pretrained_cfg["std"]))
+    normalised = normalise(pictures, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    *earlier, last = net(normalised.contiguous(memory_format=torch.channels_last))
     bands = [F.adaptive_avg_pool2d(maps, grid) for maps in earlier for grid in (4, 2, 1)]
     return bands + [F.adaptive_avg_pool2d(last, grid) for grid in (2, 1)]
 
