@@ -34,6 +34,8 @@ website:
           - guides/identification.ipynb
           - guides/evaluation.ipynb
           - guides/cross_validation.ipynb
+          - guides/without_pictures.ipynb
+          - guides/voxels.ipynb
           - guides/memory.ipynb
           - guides/reconstruction.ipynb
           - guides/mindeye2.ipynb

@@ -59,7 +59,7 @@ def planted(studies):
         for weight in (-0.27, 0.15):
             rows = pd.DataFrame([trace(kind, weight, seed).iloc[0] for seed in range(studies)])
             covered = ((rows["low"] < weight) & (weight < rows["high"])).sum()
-            found = f"mean {rows['weight'].mean():+.3f}, inside the interval in {covered}, reported in {rows['trace'].sum()}"
+            found = f"mean {rows['weight'].mean():+.3f}, covered in {covered}, reported in {rows['trace'].sum()}"
             print(f"{kind}, {weight:+}, {studies} studies: {found}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""A second device without a GPU. Its tensors lie in the host's memory, and follow CUDA's rules on where data may meet."""
+"""A second device without a GPU. Its tensors lie on the host, and follow CUDA's rules on where data may meet."""
 
 import torch
 from torch import Tensor

@@ -231,3 +231,24 @@ def test_two_ranks_match_one_in_the_other_tasks(launch, cli, study, quick):
             job = launch(*command, "--max_steps", 4, "--max_lr", 1e-4, "--model_name", f"{name}{ranks}", ranks=ranks)
             assert statuses(job) == [0] * ranks, Path("rank0.err").read_text()
         assert_same(f"{name}1", f"{name}2", 1e-4)
+
+
+def test_ranks_share_the_subjects(launch, cli):
+    cli("simulate", "--out", "three", "--trials", 150, "--voxels", 20, "--image_size", 8, "--subj", 1, 2, 3)
+    command = [
+        "train",
+        "--data_path",
+        "three",
+        "--subj",
+        "1",
+        "2",
+        "3",
+        "--preset",
+        "tiny",
+        "--design",
+        "encoding",
+        "--model_name",
+    ]
+    assert statuses(launch(*command, "one")) == [0]
+    assert statuses(launch(*command, "two", ranks=2)) == [0, 0]
+    assert Path("runs/one/linear.safetensors").read_bytes() == Path("runs/two/linear.safetensors").read_bytes()

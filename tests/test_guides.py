@@ -82,19 +82,32 @@ def run_guide(cli, name):
 
 
 def test_the_guides_on_the_first_study_run(cli):
-    for name in ("first_run", "identification", "evaluation", "memory", "pretraining", "slurm"):
+    for name in ("first_run", "identification", "evaluation", "voxels", "memory", "pretraining", "slurm"):
         run_guide(cli, name)
     assert Path("found.csv").exists()
     assert Path("runs/memory/report.html").exists()
 
 
+def test_the_guide_without_pictures_runs(cli):
+    rng = np.random.default_rng(0)
+    Path("my_study").mkdir()
+    np.save("my_study/betas.npy", rng.normal(size=(200, 5)))
+    rows = [f"{trial // 20}\t{rng.integers(180)}" for trial in range(200)]
+    Path("my_study/events.tsv").write_text("\n".join(["run\torientation", *rows]))
+    run_guide(cli, "without_pictures")
+    assert Path("decoded.csv").read_text().startswith("subject,trial,decoded,uncertainty")
+
+
 def test_the_guide_on_reconstruction_runs(cli):
+    cli("simulate", "--out", "study", *SMALLER["simulate"].split())
+    cli("train", "--data_path", "study", "--preset", "tiny", "--design", "encoding", "--model_name", "first")
     run_guide(cli, "reconstruction")
     assert Path("pictures/grid.png").exists()
 
 
 def test_the_guide_on_nsd_runs(cli):
     cli("simulate", "--out", "nsd", "--layout", "nsd", *SMALLER["simulate"].split())
+    cli("simulate", "--out", "official", "--layout", "nsd_official", *SMALLER["simulate"].split())
     run_guide(cli, "nsd")
     assert Path("runs/direct/report.html").exists()
 

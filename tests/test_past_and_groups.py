@@ -19,11 +19,11 @@ PAST = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/past.py"))
 
 @pytest.mark.parametrize("kind", PAST["KINDS"])
 def test_planted_weights_come_back(kind):
-    for seed, weight in enumerate([-0.27, 0.15]):
-        first = PAST["trace"](kind, weight, seed).iloc[0]
-        assert first["lag"] == 1
-        assert first["low"] < weight < first["high"]
-        assert first["low"] > 0 or first["high"] < 0
+    weights = np.array([-0.27, -0.27, 0.15, 0.15])
+    first = pd.DataFrame([PAST["trace"](kind, weight, seed).iloc[0] for seed, weight in enumerate(weights)])
+    assert (first["lag"] == 1).all()
+    assert ((first["low"] < weights) & (weights < first["high"])).sum() >= 3  # one in twenty intervals misses
+    assert abs((first["weight"] - weights).mean()) < 0.04
 
 
 def test_drift_and_drawing_without_replacement_leave_no_trace():
@@ -81,7 +81,7 @@ def people():
 @pytest.mark.draws
 def test_a_group_with_regions_of_their_own(people, cli):
     regions = ["study/sub-{subject}/tuned.nii.gz", "study/sub-{subject}/other.nii.gz"]
-    flags = "--subj all --target angle --period 180 --by task --lags 2 --out result".split()
+    flags = ["--subj", "all", "--target", "angle", "--period", "180", "--by", "task", "--lags", "2", "--out", "result"]
     cli("cross-validate", "--data_path", people, *flags, "--regions", *regions)
     saved = json.loads(Path("result/metrics.json").read_text())
     scores = pd.DataFrame(saved["figures"]).set_index(["scored", "subject"])

@@ -137,7 +137,7 @@ def _offsets(people: pd.DataFrame) -> Array:
     numbers, subjects = pd.factorize(people["subject"])
     return np.asarray(0.15 + 0.2 * numbers / max(len(subjects) - 1, 1))
 
-# %% ../../nbs/eval/05_plots.ipynb #34b56836
+# %% ../../nbs/eval/05_plots.ipynb #e256872b
 def plot_scores(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     "Each thing that was `scored`, with its interval and its chance level."
     names = pd.Index(scores["scored"].unique())
@@ -153,7 +153,7 @@ def plot_scores(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     metric = main["metric"].iloc[0]
     is_gain = metric.startswith("gain")
     ax.vlines(
-        main["chance"], places - 0.5, places + 0.5, color="grey", linestyle=":", label=None if is_gain else "chance"
+        main["chance"], places - 0.5, places + 0.5, color="grey", linestyle=":", label="" if is_gain else "chance"
     )
     ax.set_yticks(-np.arange(len(names)), names, parse_math=False)
     if "error" not in metric:

@@ -107,7 +107,7 @@ class CleanedTrials:
         "Their (trials, voxels) responses."
         return self.cleaner.responses(self.windows)
 
-# %% ../../nbs/linear/06_cleaning.ipynb #0c23c093
+# %% ../../nbs/linear/06_cleaning.ipynb #9e679d60
 class _Validated(Protocol):
     @property
     def losses(self) -> Array: ...
@@ -121,18 +121,18 @@ class _Problem(Protocol[_Result]):
 
     def validate(self, cleaned: CleanedTrials) -> _Result: ...
 
-    def signal_and_noise(self, cleaned: CleanedTrials, best: _Result) -> SignalAndNoise: ...
+    def signal_and_noise(self, cleaned: CleanedTrials, best: _Result | None) -> SignalAndNoise: ...
 
-# %% ../../nbs/linear/06_cleaning.ipynb #de401477
+# %% ../../nbs/linear/06_cleaning.ipynb #8a4db5e4
 def choose_cleaning(
     problem: _Problem[_Result], train: Trials, scaler: Scaler, history: History, device: torch.device = CPU
 ) -> tuple[CleanedTrials, _Result]:
     "The cleaning that one subject's held-out trials support, and their result under it."
     best = CleanedTrials.unfiltered(train, scaler, history, bool(history.standardise_runs), device)
-    result = problem.validate(best)
     if history.force_filter:
-        best = best.filtered(problem.signal_and_noise(best, result))
+        best = best.filtered(problem.signal_and_noise(best, None))
         return best, problem.validate(best)
+    result = problem.validate(best)
 
     def keep_if_better(candidate: CleanedTrials, with_filter: bool) -> tuple[CleanedTrials, _Result]:
         if result.losses.mean() <= LEAST_GAIN:

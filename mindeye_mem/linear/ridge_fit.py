@@ -40,7 +40,7 @@ class _PenaltyResult(NamedTuple):
     losses: Array  # (held-out trials,)
     held_out: list[HeldOutScores]
 
-# %% ../../nbs/linear/18_ridge_fit.ipynb #37befe83
+# %% ../../nbs/linear/18_ridge_fit.ipynb #8c5df18f
 class RidgeProblem:
     "One subject's labelled training trials, with their pictures' `tokens`."
 
@@ -96,7 +96,7 @@ class RidgeProblem:
         ]
         return _PenaltyResult(float(penalties[best]), best in (0, len(penalties) - 1), 1 / scale, losses, held_out)
 
-    def signal_and_noise(self, cleaned: CleanedTrials, best: _PenaltyResult) -> SignalAndNoise:
+    def signal_and_noise(self, cleaned: CleanedTrials, best: _PenaltyResult | None) -> SignalAndNoise:
         "All of each response as its noise, and each fold's directions of the signal."
         responses = cleaned.responses()
         directions = []
