@@ -18,6 +18,7 @@ from pathlib import Path
 
 SCRIPT = Path(__file__).absolute()
 SUBJECT = "--voxels 15724 --repeats 3 --image_size 64 --noise 14 --drift 14"
+TARGETS = {"encoding": "--design encoding", "small": "--image_encoder dino --views 0"}
 
 
 def timed(*command):
@@ -47,7 +48,7 @@ def apart(call):
     return timed("-c", f"import runpy; runpy.run_path({str(SCRIPT)!r}){call}")
 
 
-def study(name, flags, targets="--image_encoder dino"):
+def study(name, flags, targets):
     if not Path(name).exists():
         command(f"simulate --out {name} {SUBJECT} {flags}")
     command(f"prepare --data_path {name} --cache_dir cache {targets}")
@@ -116,11 +117,11 @@ if __name__ == "__main__":
         apart("['stand_ins']()")
     for row in flags.rows:
         if row in ("encoding", "small"):
-            train(row, study("30000", "--trials 30000") + " --design encoding" * (row == "encoding"))
+            train(row, study("30000", "--trials 30000", TARGETS[row]))
         elif row == "himalaya":
             print("himalaya:", *apart(f"['himalaya']({flags.patience})"), flush=True)
         elif row == "growth":
-            train("encoding-3000", (data := study("3000", "--trials 3000")) + " --design encoding")
-            train("small-3000", data)
+            for name, targets in TARGETS.items():
+                train(f"{name}-3000", study("3000", "--trials 3000", targets))
         else:
             evaluation()

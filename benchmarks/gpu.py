@@ -8,17 +8,23 @@ import shutil
 import sys
 import time
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
 
 import mindeye_mem as mm
 from mindeye_mem import bench
 from mindeye_mem._examples import scratch, small_clip, small_sdxl, small_unclip, small_vae
 from mindeye_mem.data.arrays import Table
+from mindeye_mem.data.history import History
+from mindeye_mem.data.scaler import fit_scaler
 from mindeye_mem.devices import default_device
+from mindeye_mem.linear.encoding import fit_encoding
+from mindeye_mem.linear.fields import Features
 from mindeye_mem.train.checkpoint import read_weights
 from mindeye_mem.train.stepper import seeded
 
@@ -122,7 +128,17 @@ def compact_learns(device):
     return f"{row['value']:.0%} top-1 among {row['pool']:.0f}, simulated"
 
 
-CHECKS = [every_task, compiled_against_eager, resume, streaming, compact_learns]
+def encoding_against_the_host(device):
+    """The encoding model is the same, whether it is fitted on the device or on the host."""
+    train = study(device, trials=900, voxels=200).train
+    features = Features(train.stimuli.load(pd.unique(train.images), 8).flatten(1), [(3, 8)])
+    fit = partial(fit_encoding, train, features, fit_scaler(train), History(num_past=15))
+    gap = (fit(device=device).encoding.r2 - fit().encoding.r2).abs().max()
+    assert gap < 0.01, gap
+    return f"R2 differs by {gap:.0e}"
+
+
+CHECKS = [every_task, encoding_against_the_host, compiled_against_eager, resume, streaming, compact_learns]
 
 
 def markdown(header, rows):

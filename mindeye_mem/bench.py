@@ -182,17 +182,19 @@ def _product_step(size: _Size, case: _Case, device: torch.device, room: float = 
     )
     return Stepper(DecodeTask(net, config, windows, windows, targets, team), config)
 
-# %% ../nbs/12_bench.ipynb #200c40f1
-def _closed_form(size: _Size) -> dict[str, float]:
+# %% ../nbs/12_bench.ipynb #db346c8d
+def _closed_form(size: _Size, device: torch.device) -> dict[str, float]:
     train = _train_trials(size)
     layout = load_features("none").layout
     count = len(np.unique(train.images))
     features = _random(count, sum(channels * grid**2 for channels, grid in layout))
-    fit = partial(fit_encoding, train, Features(features, layout), fit_scaler(train), History(num_past=15))
+    fit = partial(
+        fit_encoding, train, Features(features, layout), fit_scaler(train), History(num_past=15), None, device
+    )
     with quick_products():
         start = time.perf_counter()
         fit()
-        row = {"step_ms": 1000 * (time.perf_counter() - start), "peak_GiB": _peak(torch.device("cpu")) / 2**30}
+        row = {"step_ms": 1000 * (time.perf_counter() - start), "peak_GiB": _peak(device) / 2**30}
         return row | {"batch": len(train), **counted(fit)._asdict()}
 
 # %% ../nbs/12_bench.ipynb #a59d0576
@@ -229,7 +231,7 @@ def _pause(stepper: Stepper) -> float:
         checkpoints.wait()
     return pause
 
-# %% ../nbs/12_bench.ipynb #1cd35895
+# %% ../nbs/12_bench.ipynb #3b93714e
 def _peak(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated()
@@ -243,7 +245,7 @@ def _measure(size: _Size, case: _Case, compiled: bool | None) -> dict[str, float
     row = {"step_ms": np.nan}
     with suppress(torch.OutOfMemoryError), seeded(device, 0), quiet():
         if case.preset == "encoding":
-            return _closed_form(size)
+            return _closed_form(size, device)
         scripts = case.preset == "scripts"
         step = _scripts_step(size, case, device) if scripts else _product_step(size, case, device, compile=compiled)
         row |= {"step_ms": 1000 * _seconds(step, device), "peak_GiB": _peak(device) / 2**30}

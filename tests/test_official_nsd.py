@@ -140,3 +140,11 @@ def test_both_layouts_give_the_same_trials_and_scores(cli):
     shutil.move("nsd", "moved")
     assert "shared1000" in cli("eval", "runs/mine", "--data_path", "moved", "--metrics", "pixcorr")
     assert nibabel.load("runs/mine/r2-sub-01.nii.gz").shape == official.recording.grids[1].mask.shape
+
+
+def test_a_flipped_mask_is_refused(volumes):
+    save_volumes(BETAS / "betas_fithrf/betas_session01.hdf5", volumes[1])
+    general = nibabel.load(SUBJECT / "func1pt8mm/roi/nsdgeneral.nii.gz")
+    general.as_reoriented([[0, -1], [1, 1], [2, 1]]).to_filename("flipped.nii.gz")
+    with pytest.raises(mm.InputError, match="another affine"):
+        mm.read("nsd", mask="flipped.nii.gz")

@@ -13,6 +13,7 @@ from scipy.stats import ttest_1samp
 from sklearn.linear_model import RidgeCV
 
 import mindeye_mem as mm
+from mindeye_mem.targets.kinds import with_target
 
 PAST = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/past.py"))
 
@@ -185,3 +186,66 @@ def test_expected_responses_keep_the_betas_units_when_runs_are_standardised():
     trials = mm.read(betas=betas, events=pd.DataFrame({"label": labels, "run": runs}))
     first, second = mm.Encoding(standardise_runs=True).fit(trials, target="label").responses([0, 1])
     assert np.allclose(second - first, 4, atol=0.5)
+
+
+def labelled(labels, subject=1, signal=3, **columns):
+    codes = pd.factorize(np.asarray(labels))[0]
+    rng = np.random.default_rng(subject)
+    betas = signal * rng.normal(size=(codes.max() + 1, 10))[codes] + rng.normal(size=(len(codes), 10))
+    events = pd.DataFrame({"label": labels, "run": np.arange(len(codes)) // 20, **columns})
+    return mm.read(betas=betas, events=events, subj=subject)
+
+
+def test_each_subject_chooses_among_their_own_labels():
+    rng = np.random.default_rng(0)
+    people = mm.combine([labelled(rng.choice(list(pair), 200), n) for n, pair in enumerate(["ab", "cd", "ef"], 1)])
+    train, _, test = mm.split(people, test_fraction=0.4)
+    model = mm.Encoding(memory="none").fit(train, target="label")
+    scores = model.evaluate(test)
+    assert (scores["value"] > 0.95).all()
+    assert np.allclose(scores["chance"], 0.5)
+    assert not model.predict(test).query("subject == 2")["probability of a"].any()
+
+
+def test_a_subset_is_balanced_within_itself():
+    """The betas tell only the task, and each task has a label that is usual in it."""
+    rng = np.random.default_rng(0)
+    task = rng.integers(2, size=400)
+    label = np.where(rng.random(400) < 0.85, task, 1 - task)
+    trials = labelled(task, task=task, usual=label)
+    result = mm.cross_validate(mm.Encoding(), trials, target="usual", split_by="task", folds=3, lags=0)
+    assert np.allclose(result.scores[["value", "chance"]][1:], 0.5, atol=0.03)
+
+
+def test_a_model_of_some_labels_has_maps():
+    trials = labelled(np.random.default_rng(0).choice(list("abcd"), 200))
+    train, _, test = mm.split(trials[trials.table["label"] < "c"], test_fraction=0.3)
+    model = mm.Encoding().fit(train, target="label")
+    assert set(model.maps(test)["preferred"].dropna()) == {"a", "b"}
+    with pytest.raises(mm.InputError, match="no column 'label'"):
+        model.responses(mm.read(betas=trials.betas))
+
+
+def test_feature_files_reach_their_own_trials():
+    rows = np.eye(2)[np.random.default_rng(0).permutation(40) % 2]
+    rows[0] = [0, 1]  # which is also pandas' header
+    first, second = (labelled([0, 1] * 10, subject) for subject in (1, 2))
+    both = mm.combine([first, second])
+    both.recording.timeline["row_in_file"] = np.tile(np.arange(20)[::-1], 2)
+    np.savetxt("rows.csv", rows, delimiter=",", fmt="%d")
+    numbered, target = with_target(both, "rows.csv")
+    assert np.array_equal(target.features[numbered.images], rows.reshape(2, 20, 2)[:, ::-1].reshape(40, 2))
+
+    pd.DataFrame(rows).rename_axis("item").to_csv("items.csv")
+    with pytest.raises(mm.InputError, match="item counts the rows"):
+        with_target(both, "items.csv")
+
+
+def test_a_code_for_missing_is_no_value_and_errors_of_two_targets_have_no_mean():
+    rng = np.random.default_rng(0)
+    trials = labelled([0, 1] * 60, size=rng.random(120), weight=rng.random(120), coded=[999, *rng.random(119)])
+    with pytest.raises(mm.InputError, match="holds 999"):
+        mm.cross_validate(RidgeCV(), trials, target="coded", continuous=True)
+    for name in ("size", "weight"):
+        mm.cross_validate(RidgeCV(), trials, target=name, continuous=True).report(name)
+    assert mm.table(["size", "weight"])["Run"].tolist() == ["size", "weight"]

@@ -40,13 +40,16 @@ from ..targets.kinds import Target, marked_blank, with_target
 from ..train.team import join_team
 from ..types import Array
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #45f6a900
+# %% ../../nbs/analysis/06_cross_validation.ipynb #3058f8f2
 def _design_notes(plan: Plan) -> list[str]:
     trials = plan.trials
     notes = [SIMULATED] if trials.recording.simulated else []
     known = np.concatenate([np.isin(trials.images[test], trials.images[train]) for train, test in plan.folds])
     if plan.target.labels is None and known.any():
         notes.append(f"{known.mean():.0%} of the held-out trials show a target that also occurs in training.")
+    unscored = len(trials) - len(np.unique(plan.positions))
+    if unscored:
+        notes.append(f"{unscored} trials are held out by no fold, and so are not scored.")
     if plan.unseen:
         notes.append(
             f"{plan.unseen:.0%} of the held-out trials have a label that their fold's training trials lack, "

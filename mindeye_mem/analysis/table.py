@@ -20,7 +20,7 @@ from ..eval.report import metric_name
 from ..eval.scores import check_not_results, write_csv
 from ..files import PathLike, protect, read_json, user_path, write_text
 
-# %% ../../nbs/analysis/07_table.ipynb #4fa8a72a
+# %% ../../nbs/analysis/07_table.ipynb #1649ff17
 _RETRIEVAL = [f"{kind}{way}_top1" for kind in ("", "cosine_") for way in ("brain_to_image", "image_to_brain")]
 _ACCURACIES = ["accuracy", "balanced_accuracy"]
 _METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, *_ACCURACIES, "absolute_error"]
@@ -42,7 +42,7 @@ def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
     scored = scored or next((kind for kind in ("single trials", "sample") if kind in kinds), kinds[0])
     if scored not in kinds:
         raise InputError(f"{folder} has no scores of {scored!r}. It has: {listed(kinds, 20)}.")
-    columns = ["subject", "split", "simulated", "metric", "value", *_ENDS, "pool"]
+    columns = ["subject", "split", "simulated", "metric", "value", *_ENDS, "pool", "note"]
     scores = scores[scores["scored"] == scored].reindex(columns=columns).drop_duplicates(["subject", "metric"])
     scores = scores[scores["subject"] != GROUP]  # the table makes its own
     by_subject = scores.groupby("subject", sort=False, dropna=False)
@@ -54,6 +54,8 @@ def _subject_row(scores: pd.DataFrame, scored: str) -> dict[str, object]:
     what = [scored, first["split"], "simulated" if first["simulated"] else ""]
     row: dict[str, object] = {"Subject": str(first["subject"]), "Scored": ", ".join(filter(None, what))}
     by_metric = scores.set_index("metric")
+    if "absolute_error" in by_metric.index:
+        row["Scored"] = f"error {by_metric['note']['absolute_error']}: {row['Scored']}"
     for metric in _METRICS:
         if metric in by_metric.index:
             row[metric_name(metric)] = by_metric["value"][metric]
@@ -61,7 +63,7 @@ def _subject_row(scores: pd.DataFrame, scored: str) -> dict[str, object]:
     row["Pool"] = by_metric["pool"].reindex([*_RETRIEVAL, *_ACCURACIES]).max()
     return row
 
-# %% ../../nbs/analysis/07_table.ipynb #30b22153
+# %% ../../nbs/analysis/07_table.ipynb #56b66476
 def _mean_row(rows: pd.DataFrame) -> dict[str, object]:
     mean: dict[str, object] = {}
     one_pool = "Pool" not in rows or rows["Pool"].nunique() == 1
@@ -69,15 +71,17 @@ def _mean_row(rows: pd.DataFrame) -> dict[str, object]:
         name = metric_name(metric)
         if name not in rows or rows[name].isna().any() or (metric in (*_RETRIEVAL, *_ACCURACIES) and not one_pool):
             continue
+        if metric == "absolute_error" and rows["Scored"].str.partition(":")[0].nunique() > 1:
+            continue
         ends = {end: rows.get(f"{name} {end}", np.nan) for end in _ENDS}
         group = over_people(pd.DataFrame({"value": rows[name], **ends}))
-        lowest, highest = (0, 1) if name in _SHARES else (-np.inf, np.inf)
+        lowest, highest = (0, 1) if name in _SHARES else (0 if metric == "absolute_error" else -np.inf, np.inf)
         mean |= {name: group["value"]} | {f"{name} {end}": np.clip(group[end], lowest, highest) for end in _ENDS}
     if mean and one_pool and "Pool" in rows:
         mean["Pool"] = rows["Pool"].mean(skipna=False)
     return mean
 
-# %% ../../nbs/analysis/07_table.ipynb #11a028d6
+# %% ../../nbs/analysis/07_table.ipynb #9bc63bfd
 def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame:
     "A row for each run and subject, and their mean. By default single trials are `scored`, or else samples."
     folders = [user_path(run, "A run").resolve() for run in (runs if isinstance(runs, list | tuple) else [runs])]
@@ -85,6 +89,9 @@ def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame
         raise InputError("Name one run or more, and each only once.")
     depth = next(n for n in range(1, 1000) if len({folder.parts[-n:] for folder in folders}) == len(folders))
     rows = pd.DataFrame([row for folder in folders for row in _rows(folder, "/".join(folder.parts[-depth:]), scored)])
+    if {"Accuracy", "Balanced accuracy"} <= set(rows):  # with equally frequent labels they are the same
+        for end in ("", " low", " high"):
+            rows[f"Balanced accuracy{end}"] = rows[f"Balanced accuracy{end}"].fillna(rows.pop(f"Accuracy{end}"))
     names = [metric_name(metric) for metric in _METRICS]
     intervals = [f"{name} {end}" for name in names for end in _ENDS]
     rows = rows.reindex(columns=["Run", "Subject", "Scored", *names, "Pool", *intervals]).dropna(axis=1, how="all")

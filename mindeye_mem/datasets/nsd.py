@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['IMAGES_FILE', 'BETAS_FILES', 'IMAGE', 'SUBJECT', 'SESSION', 'RUN', 'IN_RUN', 'ROW', 'IS_TEST', 'VOXELS', 'is_nsd',
-           'download_advice', 'read_nsd']
+           'download_advice', 'nsd_subjects', 'read_nsd']
 
 # %% ../../nbs/datasets/01_nsd.ipynb #797e5763
 import io
@@ -173,13 +173,19 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     about = {"found": found, "simulated": simulated, "is_nsd": True, "test_set": test_set}
     return make_trials(betas, columns, stimuli, subject, config.drop_nan_voxels, **about).labelled
 
-# %% ../../nbs/datasets/01_nsd.ipynb #bb6072c7
-def read_nsd(config: DataConfig) -> Trials:
-    "The subjects that `config` names."
-    root = Path(config.data_path).expanduser()
+# %% ../../nbs/datasets/01_nsd.ipynb #4eb6699f
+def nsd_subjects(config: DataConfig) -> list[int]:
+    "The subjects that are asked for, in either layout."
     subjects = [subject for subject in config.subj if isinstance(subject, int)]
     if subjects != config.subj or isinstance(config.betas, list):
         raise InputError("NSD takes subjects by number, and one name for --betas.")
+    return subjects
+
+
+def read_nsd(config: DataConfig) -> Trials:
+    "The subjects that `config` names."
+    root = Path(config.data_path).expanduser()
+    subjects = nsd_subjects(config)
     if (root / "webdataset_avg_split").exists() and not (root / "wds").exists():
         raise InputError(
             f"{root} has MindEye1's layout, which holds no history. MindEyeV2's files are needed. "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OFFICIAL_PICTURES', 'OFFICIAL_DESIGN', 'VERSIONS', 'is_official_nsd', 'read_official_nsd']
 
-# %% ../../nbs/datasets/07_nsd_official.ipynb #c567678e
+# %% ../../nbs/datasets/07_nsd_official.ipynb #9e28d09b
 import gzip
 import io
 import shlex
@@ -19,7 +19,7 @@ from scipy.io import loadmat
 from ..data.arrays import H5Rows, NpyRows, Stacked, open_hdf5
 from ..data.stimuli import ArrayStimuli
 from ..data.trials import Grid, Trials, combine, make_trials
-from .nsd import IMAGES_FILE
+from .nsd import IMAGES_FILE, nsd_subjects
 from ..errors import InputError, listed, note, progress, reading
 from ..files import cache_folder, fingerprint, protect, read_text, stamp, write_array
 from ..settings.data import DataConfig
@@ -67,7 +67,7 @@ def _session_files(root: Path, subject: int, choice: str) -> dict[int, Path]:
     first = f"{folders[0]}/betas_session01.hdf5"
     raise InputError(f"{root} has no betas of subject {subject}, such as {first}. {_fetch_advice(root, first)}")
 
-# %% ../../nbs/datasets/07_nsd_official.ipynb #e6d75b32
+# %% ../../nbs/datasets/07_nsd_official.ipynb #655cd8bd
 def _label_numbers(root: Path, subject: int, region: str, names: list[str]) -> list[int]:
     known = {}
     if not all(name.isdigit() for name in names):
@@ -95,6 +95,11 @@ def _region(root: Path, subject: int, space: str, mask: str) -> Grid:
     with reading(path):
         image: Any = nibabel.load(path)
         values = np.asarray(image.dataobj)
+    general = _needed(root, f"nsddata/ppdata/subj{subject:02}/{space}/roi/nsdgeneral.nii.gz")
+    with reading(general):
+        space_image: Any = nibabel.load(general)
+    if not np.allclose(image.affine, space_image.affine, atol=0.01):
+        raise InputError(f"{path} has another affine than {general}. Resample it to that grid.")
     if (np.nan_to_num(values) % 1).any():
         raise InputError(f"{path} has fractions. Threshold it to 0 and 1.")
     chosen = np.isin(values, labels) if labels else values > 0
@@ -202,13 +207,11 @@ def _read_subject(root: Path, subject: int, config: DataConfig, stimuli: ArraySt
     columns = {name: column.to_numpy() for name, column in events.items()} | {"trial": events.index.to_numpy()}
     return make_trials(Stacked(sessions), columns, stimuli, subject, config.drop_nan_voxels, **about)
 
-# %% ../../nbs/datasets/07_nsd_official.ipynb #2208d2e1
+# %% ../../nbs/datasets/07_nsd_official.ipynb #e9a85fc3
 def read_official_nsd(config: DataConfig) -> Trials:
     "The subjects that `config` names. Its `betas` may name a version, and its `mask` a region."
     root = Path(config.data_path).expanduser()
-    subjects = [subject for subject in config.subj if isinstance(subject, int)]
-    if subjects != config.subj or isinstance(config.betas, list):
-        raise InputError("NSD takes subjects by number, and one name for --betas.")
+    subjects = nsd_subjects(config)
     pictures = root / (config.stimuli or OFFICIAL_PICTURES)
     if config.stimuli and not pictures.is_file():
         raise InputError(f"--stimuli is {config.stimuli!r}. For NSD, expected an HDF5 file of all its pictures.")

@@ -34,7 +34,7 @@ from ..settings.decoder import ColumnConfig, ColumnFitConfig
 from ..targets.kinds import rows_of, with_target
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/24_encoding.ipynb #889946c1
+# %% ../../nbs/decoding/24_encoding.ipynb #b084a932
 class Encoding(Decoder):
     "An encoding model, which decodes pictures, labels or values by their likelihood."
 
@@ -149,7 +149,10 @@ class Encoding(Decoder):
         if self._column is None:
             return super().responses(pictures, subject)
         subject = self._subject(subject, pictures if isinstance(pictures, Trials) else None)
-        values = pictures.table[self._column.config.target] if isinstance(pictures, Trials) else pictures
+        column = self._column.config.target
+        if isinstance(pictures, Trials) and column not in pictures.table:
+            raise InputError(f"These trials have no column {column!r}. Give its labels or values as a list.")
+        values = pictures.table[column] if isinstance(pictures, Trials) else pictures
         return _expected_of(self._column.model, subject, rows_of(values, self._column.model.target))
 
     def _r2_in(self, trials: Trials, subject: Subject) -> Array:
@@ -166,7 +169,10 @@ class Encoding(Decoder):
         values = target.scale.grid if target.scale else target.values
         strongest = np.nan_to_num(self.responses(values, subject)).argmax(0)
         preferred = pd.Series(values[strongest] if target.scale else pd.Categorical.from_codes(strongest, values))
-        numbered, _ = with_target(trials, self._column.config.target, target)
+        column = self._column.config.target
+        if target.has_classes:  # the study may have labels that were left out of the fit
+            trials = trials[trials.table[column].isin(values)]
+        numbered, _ = with_target(trials, column, target)
         return numbered, preferred.where(self.r2(subject) > 0).to_frame("preferred")
 
 # %% ../../nbs/decoding/24_encoding.ipynb #595a3361

@@ -383,8 +383,8 @@ def save_decoder(fitted: FittedDecoder, output_dir: PathLike) -> Run:
         save_weightings(run, fitted)
     return run
 
-# %% ../../nbs/decoding/09_store.ipynb #69d7f2f1
-_OF_THE_TARGET = ("feature_mean", "feature_gain", "log_prior")
+# %% ../../nbs/decoding/09_store.ipynb #f4e9d061
+_OF_THE_TARGET = ("feature_mean", "feature_gain", "log_prior", "was_shown")
 
 # %% ../../nbs/decoding/09_store.ipynb #a69090b6
 def save_column(fitted: FittedColumn, config: JobConfig) -> Run:

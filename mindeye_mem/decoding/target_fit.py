@@ -47,13 +47,15 @@ def fit_column(parts: Split, config: ColumnFitConfig) -> FittedColumn:
         check_run_scales(train)
     return FittedColumn(config, Provenance.of(parts, config), fit_target_model(train, target, history))
 
-# %% ../../nbs/decoding/21_target_fit.ipynb #de5edf23
+# %% ../../nbs/decoding/21_target_fit.ipynb #d49f03c6
 def _decoded_columns(model: TargetModel, trials: Trials) -> dict[str, Any]:
     target = model.target
     if target.scale:
         return dict(zip(["decoded", "uncertainty"], model.decode_values(trials)))
     assert target.features is not None
-    probabilities = model.scores(trials, target.features).double().softmax(1).numpy()
+    learned = model.learned(trials.subjects[0])
+    probabilities = np.zeros((len(trials), len(target.values)))
+    probabilities[:, learned] = model.scores(trials, target.features[learned]).double().softmax(1).numpy()
     by_label = {f"probability of {label}": column for label, column in zip(target.values, probabilities.T)}
     return {"decoded": target.values[probabilities.argmax(1)], "probability": probabilities.max(1), **by_label}
 
@@ -70,7 +72,7 @@ def predict_column(fitted: FittedColumn, trials: Trials) -> pd.DataFrame:
     learned = fitted.provenance.learned(trials)
     return table.assign(fitted_on=learned) if learned.any() else table
 
-# %% ../../nbs/decoding/21_target_fit.ipynb #7f40db13
+# %% ../../nbs/decoding/21_target_fit.ipynb #e6c4e5c7
 def scorable_column(fitted: FittedColumn, trials: Trials) -> tuple[Trials, Trials, Target]:
     "The model's training trials in this recording, and those of `trials` that may be scored, numbered by their target."
     fitted.check(trials)
@@ -95,7 +97,10 @@ def evaluate_column(fitted: FittedColumn, trials: Trials, split_by: Sequence[str
     for subject in test.subjects:
         subject_train, subject_test = (part[part.table["subject"] == subject] for part in (train, test))
         plan = plan_of_test(subject_train, subject_test, target)
-        candidates = np.unique(subject_test.images) if target.scale else np.arange(pool)
+        candidates = np.unique(subject_test.images) if target.scale else fitted.model.learned(subject)
+        unknown = target.values[np.setdiff1d(subject_test.images, candidates)]
+        if len(unknown):
+            raise InputError(f"Subject {subject}'s model has not learned the label {listed(unknown)}. Use --rows.")
         folds = [fitted.model.held_out(subject_test, candidates, target)]
         subsets = {"single trials": np.ones(len(subject_test), bool)} | column_subsets(subject_test.table, split_by)
         rows += outcome_scores(plan, folds, pool, subsets)

@@ -35,7 +35,7 @@ from ..settings.decoder import ColumnFitConfig
 from ..targets.kinds import Target
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/20_target_model.ipynb #d3d71a32
+# %% ../../nbs/decoding/20_target_model.ipynb #dbe51d61
 @dataclass(frozen=True, eq=False)
 class TargetModel:
     "Each subject's linear model of a target that is no picture."
@@ -46,7 +46,12 @@ class TargetModel:
     feature_mean: Tensor  # (features,)
     feature_gain: Tensor  # (features,), one over the deviation
     log_prior: Tensor  # (grid,) for values; else empty
+    was_shown: Tensor  # (subjects, candidates), in training
     linear: Mapping[Subject, LinearModel]
+
+    def learned(self, subject: Subject) -> Array:
+        "The candidates that this subject's training trials had."
+        return np.flatnonzero(self.was_shown[self.scaler.subjects.index(subject)])
 
     def features(self, rows: Array | None = None) -> Features:
         "These (candidates, features) rows, or else its own target's, as its linear models read them."
@@ -107,14 +112,17 @@ def _ridge(train: Trials, model: TargetModel) -> LinearModel:
     table = Table(F.normalize(rows)[:, None], np.arange(len(rows)), CPU)
     return fit_ridge(train, table, model.scaler, model.history)
 
-# %% ../../nbs/decoding/20_target_model.ipynb #5d93b302
+# %% ../../nbs/decoding/20_target_model.ipynb #38d7e647
 def fit_target_model(train: Trials, target: Target, history: History, kind: str = "encoding") -> TargetModel:
     "The `encoding` models, or `ridge`, for trials that are numbered by `target`."
     assert target.features is not None
     deviation, mean = torch.std_mean(torch.tensor(target.features[np.unique(train.images)]), 0, correction=0)
     gain = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)
     log_prior = target.scale.log_prior(target.values[train.images]) if target.scale else np.zeros(0)
-    model = TargetModel(target, fit_scaler(train), history, mean, gain, torch.tensor(log_prior), linear={})
+    scaler = fit_scaler(train)
+    was_shown = torch.zeros(len(scaler.subjects), len(target.features), dtype=torch.bool)
+    was_shown[pd.Index(scaler.subjects).get_indexer(train.table["subject"]), train.images.copy()] = True
+    model = TargetModel(target, scaler, history, mean, gain, torch.tensor(log_prior), was_shown, linear={})
 
     features = model.features()
     linear = {}

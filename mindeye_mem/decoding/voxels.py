@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['expected_betas', 'voxel_r2', 'voxel_tuning', 'with_ceiling', 'write_maps']
 
-# %% ../../nbs/decoding/22_voxels.ipynb #b9434897
+# %% ../../nbs/decoding/22_voxels.ipynb #f446a400
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..data.trials import Trials
 from ..datasets.write import new_folder, write_map
 from ..devices import CPU
 from ..errors import InputError
-from ..eval.ceiling import reliability
+from ..eval.ceiling import signal_share
 from ..eval.scores import write_csv
 from ..files import PathLike
 from ..linear.fields import Features
@@ -123,13 +123,12 @@ def voxel_tuning(
     table = table[: len(kept)].set_axis(kept)
     return table[encoding.r2[: len(kept)].numpy() > 0].reindex(range(len(scaler.gains[subject])))
 
-# %% ../../nbs/decoding/22_voxels.ipynb #2fdd380b
+# %% ../../nbs/decoding/22_voxels.ipynb #015d6a8c
 def with_ceiling(table: pd.DataFrame, trials: Trials) -> pd.DataFrame:
     "`table`, which has each voxel's `r2`, with the noise ceiling of these labelled trials if they have repeats."
-    trials = trials[trials.visible[trials.rows]]
-    if len(np.unique(trials.images)) == len(trials):
+    ceiling = signal_share(trials)
+    if ceiling is None:
         return table
-    ceiling = reliability(trials).clip(0, 1)
     return table.assign(noise_ceiling=ceiling, r2_of_ceiling=table["r2"] / np.where(ceiling > 0.01, ceiling, np.nan))
 
 

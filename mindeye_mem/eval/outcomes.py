@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['trial_table', 'outcome_scores', 'score_sentence', 'confusion_of', 'readable_scores', 'outcome_sections']
 
-# %% ../../nbs/eval/14_outcomes.ipynb #f9118af7
+# %% ../../nbs/eval/14_outcomes.ipynb #0f87436e
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,7 +58,7 @@ def trial_table(folds: Sequence[HeldOut], target: Target, pool: int) -> pd.DataF
         tables.append(place.assign(fold=number, **_trial_columns(fold, target, pool)))
     return pd.concat(tables)
 
-# %% ../../nbs/eval/14_outcomes.ipynb #bbaece2b
+# %% ../../nbs/eval/14_outcomes.ipynb #121947c6
 def _sessions_in_training(plan: Plan) -> Array:
     "Each trial's session; -1 if the fold that holds it out has nothing of that session to train on."
     sessions = stretches(plan.trials)[plan.trials.rows]
@@ -71,14 +72,15 @@ def _best_guesses(plan: Plan, scale: Scale) -> Array:
     "Each held-out trial's outcome under the best way to guess its value without the brain."
     values = plan.target.values[plan.trials.images]
     sessions = stretches(plan.trials)[plan.trials.rows]
-    overall = scale.best_guess(values)
+    overall = scale.best_guess(values[plan.positions])
     by_session = np.full(len(values), overall)
     for train, test in plan.folds:
         for session in np.intersect1d(sessions[train], sessions[test]):
             by_session[test[sessions[test] == session]] = scale.best_guess(values[train[sessions[train] == session]])
-    errors = [scale.distance(by_session, values)]
-    errors.append(np.full(len(values), scale.span / 4) if scale.circular else np.abs(values - overall))
-    return -min((error[plan.positions] for error in errors), key=np.mean)
+    errors = [scale.distance(guess, values)[plan.positions] for guess in (by_session, np.array(overall))]
+    if scale.circular and errors[1].mean() > 0.8 * scale.span / 4:  # that guess is no better than by luck
+        errors[1] = np.full(len(plan.positions), scale.span / 4)
+    return -min(errors, key=np.mean)
 
 
 def _chance_by_trial(plan: Plan, folds: Sequence[HeldOut], pool: int) -> Array:
@@ -103,7 +105,30 @@ def _chance_by_trial(plan: Plan, folds: Sequence[HeldOut], pool: int) -> Array:
         start = part.stop
     return np.concatenate(chances)
 
-# %% ../../nbs/eval/14_outcomes.ipynb #007a45a0
+# %% ../../nbs/eval/14_outcomes.ipynb #84563a56
+def _part(plan: Plan, folds: Sequence[HeldOut], chosen: Array) -> tuple[Plan, list[HeldOut]]:
+    by_fold = np.split(chosen, np.cumsum([len(fold.trials) for fold in folds])[:-1])
+    positions = [(train, test[kept]) for (train, test), kept in zip(plan.folds, by_fold) if kept.any()]
+    clock_outcomes = None if plan.clock_outcomes is None else plan.clock_outcomes[chosen]
+    parts = [fold.part(kept) for fold, kept in zip(folds, by_fold) if kept.any()]
+    return replace(plan, folds=positions, clock_outcomes=clock_outcomes), parts
+
+
+def _score(name: str, plan: Plan, folds: Sequence[HeldOut], pool: int) -> dict[str, Any]:
+    outcomes = np.concatenate([fold.outcomes(pool) for fold in folds])
+    sampling = plan.sampling
+    chance = float(np.average(_chance_by_trial(plan, folds, pool), weights=sampling.weights).round(12))
+    if plan.target.scale:
+        row = score_row(name, "absolute_error", -outcomes, sampling, -chance)
+        period = f", period {plan.target.scale.span:g}" * plan.target.scale.circular
+        return labels(plan.trials) | row | {"low": max(row["low"], 0), "note": f"of {plan.target.name}{period}"}
+    metric = "brain_to_image_top1"
+    if plan.target.has_classes:
+        metric = "balanced_accuracy" if np.ptp(np.asarray(sampling.weights)) else "accuracy"
+    pools = np.concatenate([np.full(len(fold.trials), min(pool, len(fold.candidates))) for fold in folds])
+    return labels(plan.trials) | score_row(name, metric, outcomes, sampling, chance, round(pools.mean()))
+
+# %% ../../nbs/eval/14_outcomes.ipynb #a76bb23d
 def outcome_scores(
     plan: Plan,
     folds: Sequence[HeldOut],
@@ -111,24 +136,7 @@ def outcome_scores(
     subsets: Mapping[str, Array],  # for each row, its name and a mask of the held-out trials
 ) -> list[dict[str, Any]]:
     "Rows of a score table."
-    outcomes = np.concatenate([fold.outcomes(pool) for fold in folds])
-    pools = np.concatenate([np.full(len(fold.trials), min(pool, len(fold.candidates))) for fold in folds])
-    chances = _chance_by_trial(plan, folds, pool)
-    metric = "brain_to_image_top1"
-    if plan.target.has_classes:
-        metric = "balanced_accuracy" if np.ptp(plan.target_weights) else "accuracy"
-
-    rows = []
-    for name, chosen in subsets.items():
-        sampling = plan.sampling.part(chosen)
-        chance = float(np.average(chances[chosen], weights=sampling.weights).round(12))
-        if plan.target.scale:
-            row = score_row(name, "absolute_error", -outcomes[chosen], sampling, -chance)
-            row["low"] = max(row["low"], 0)
-        else:
-            row = score_row(name, metric, outcomes[chosen], sampling, chance, round(pools[chosen].mean()))
-        rows.append(labels(plan.trials) | row)
-    return rows
+    return [_score(name, *_part(plan, folds, chosen), pool) for name, chosen in subsets.items()]
 
 # %% ../../nbs/eval/14_outcomes.ipynb #df4f5022
 def score_sentence(row: Mapping[str, Any] | pd.Series) -> str:

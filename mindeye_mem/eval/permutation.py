@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['FOLD_VARIANCE', 'HeldOut', 'pooled', 'null_scores', 'holm', 'p_value']
 
-# %% ../../nbs/eval/11_permutation.ipynb #6425c667
+# %% ../../nbs/eval/11_permutation.ipynb #17d91c75
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from .chance import possible_hits
 from ..targets.kinds import Target
 from ..types import Array
 
-# %% ../../nbs/eval/11_permutation.ipynb #d211cae0
+# %% ../../nbs/eval/11_permutation.ipynb #bbeb4d2a
 class HeldOut(NamedTuple):
     "One fold's result."
 
@@ -37,6 +38,13 @@ class HeldOut(NamedTuple):
     def true(self) -> Array:
         "Each trial's right candidate."
         return self.candidates.searchsorted(self.trials.images)
+
+    def part(self, chosen: Array) -> "HeldOut":
+        "The same for the trials of a mask."
+        values = None if self.values is None else self.values[chosen]
+        return HeldOut(
+            replace(self.trials, rows=self.trials.rows[chosen]), self.candidates, self.scores[chosen], values
+        )
 
     def possible(self, pool: int) -> Array:
         "The (trials, candidates) outcome that each trial would have if that candidate were the right one."

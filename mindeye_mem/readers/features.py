@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_feature_table', 'rows_by_key']
 
-# %% ../../nbs/readers/19_features.ipynb #5ffcce06
+# %% ../../nbs/readers/19_features.ipynb #01de63bd
 import io
 import re
 from collections.abc import Collection
@@ -16,12 +16,13 @@ import pandas as pd
 
 from ..errors import InputError, listed, reading
 from ..files import protect, read_text
-from .columns import text_of
+from .columns import number_of, text_of
 from ..types import Array
 
-# %% ../../nbs/readers/19_features.ipynb #f1285c2a
+# %% ../../nbs/readers/19_features.ipynb #7edf2eb2
 def _as_numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    numbers = pd.to_numeric(cells, errors="coerce")
+    return numbers.fillna(cells[numbers.isna()].map(number_of).astype(float))  # slower, for other locales' numbers
 
 
 def _is_text(cells: pd.Series) -> pd.Series:
@@ -38,11 +39,11 @@ def _cells(path: Path) -> pd.DataFrame:
     mark = next((mark for mark in "\t;," if mark in first_line), r"\s+")
     with reading(path, "Expected rows of equal length, with a cell in the header for each column."):
         cells = pd.read_csv(io.StringIO(text), sep=mark, header=None, dtype=str, keep_default_na=False)
-    cells = cells.map(str.strip)
+    cells = cells.fillna("").map(str.strip)
     return cells.loc[(cells != "").any(axis=1), (cells != "").any()]
 
-# %% ../../nbs/readers/19_features.ipynb #24fe9328
-def read_feature_table(path: Path, keys: Collection[str] = ()) -> pd.DataFrame:
+# %% ../../nbs/readers/19_features.ipynb #83330fe8
+def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) -> pd.DataFrame:
     "The numbers in a text table. If its first column is named as one of `keys`, that is the index."
     if path.stat().st_size > 2**28:
         raise InputError(f"{path} is above the limit of 256 MiB for a text table. Save it as .npy.")
@@ -51,21 +52,31 @@ def read_feature_table(path: Path, keys: Collection[str] = ()) -> pd.DataFrame:
         raise InputError(f"{path} holds no numbers.")
     first_row = cells.iloc[0]
     names = [f"column {number + 1}" for number in range(cells.shape[1])]
-    if _is_text(first_row).any() or _counts(first_row[first_row != ""]) or first_row.tolist() in (["0"], ["", "0"]):
+    counts_columns = _counts(first_row[first_row != ""]) or first_row.tolist() in (["0"], ["", "0"])
+    if _is_text(first_row).any() or (counts_columns and len(cells) != trials):
         names = first_row.tolist()
         cells = cells[1:]
 
     key = next((key for key in keys if key.lower() == names[0].lower()), None)
     index = pd.Index(cells.iloc[:, 0], name=key) if key else None
-    if key or not names[0] or _counts(cells.iloc[:, 0]):
+    counts_rows = _counts(cells.iloc[:, 0])
+    if counts_rows and not key and names[0].lower() not in ("", "column 1", "trial", "index", "row"):
+        raise InputError(
+            f"{path}: {names[0]} counts the rows. If they are the trials in order, remove it. If they are stimuli, "
+            f"name it as a column of the events: {listed(keys, 20)}."
+        )
+    if key or not names[0] or counts_rows:
         names = names[1:]
         cells = cells.iloc[:, 1:]
     for name, (_, column) in zip(names, cells.items()):
-        if _is_text(column).any() or name.lower() in ("trial", "run", "session", "onset"):
+        is_text = _is_text(column)
+        if is_text.any():
             raise InputError(
-                f"{path}: {name} is no feature (it holds {listed(column.unique(), 3)}). Remove that column. Only the "
-                "first may name the rows, by a column of the events."
+                f"{path}: {name} is no feature, as it holds {listed(column[is_text.index[is_text]].unique(), 3)}. "
+                "Expected one line of header at most, and then numbers. Only the first column may name the rows."
             )
+        if name.lower() in ("trial", "run", "session", "onset"):
+            raise InputError(f"{path}: {name} says when a trial was, and is no feature. Remove that column.")
     return pd.DataFrame(cells.apply(_as_numbers).to_numpy(np.float32), index)
 
 # %% ../../nbs/readers/19_features.ipynb #3c0f4ec3

@@ -38,7 +38,7 @@ def tables_by_run(folder: Path, data: Sequence[Path] = ()) -> dict[Path, Path]:
             runs[folder / f"{subject}{run_name(scan)}_events.tsv"] = table
     return runs or {table: table for table in above}
 
-# %% ../../nbs/readers/06_run_tables.ipynb #df37948b
+# %% ../../nbs/readers/06_run_tables.ipynb #28ae1547
 def _from_names(names: Sequence[Path]) -> pd.DataFrame:
     "The columns that each file's name gives."
     rows = []
@@ -46,7 +46,7 @@ def _from_names(names: Sequence[Path]) -> pd.DataFrame:
         session, run = place_in_time(name)
         rows.append({"session": session or "1", "run": run or str(number)})
     places = pd.DataFrame(rows)
-    others = pd.DataFrame(map(run_entities, names)).reindex(columns=["task", "acq", "dir"]).fillna("")
+    others = pd.DataFrame(map(run_entities, names)).reindex(columns=["task", "acq", "dir"]).astype(object).fillna("")
     if places.duplicated().any() and len(set(map(run_name, names))) == len(names):
         places["run"] = (places.groupby("session").cumcount() + 1).astype(str)
         note(f"The runs' numbers repeat, so they are numbered from 1 in this order: {listed(map(run_name, names))}.")

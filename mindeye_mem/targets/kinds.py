@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Target', 'marked_blank', 'rows_of', 'with_target']
 
-# %% ../../nbs/targets/10_kinds.ipynb #65ec1d19
+# %% ../../nbs/targets/10_kinds.ipynb #15f2dfe7
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from ..settings.decoder import ColumnConfig
 from .scales import Scale
 from ..types import Array
 
-# %% ../../nbs/targets/10_kinds.ipynb #c1dab363
+# %% ../../nbs/targets/10_kinds.ipynb #23ba67af
 @dataclass(frozen=True)
 class Target:
     "What is decoded. For pictures, all of this is empty."
@@ -34,6 +34,7 @@ class Target:
     features: Array | None = None  # (candidates, features)
     labels: Array | None = None  # (candidates,), their names or their values
     scale: Scale | None = None  # on which those values lie
+    name: str = "the target"
 
     @property
     def has_classes(self) -> bool:
@@ -50,7 +51,7 @@ class Target:
         "A row of numbers for each trial's target."
         return thumbnails(trials) if self.features is None else self.features[trials.images]
 
-# %% ../../nbs/targets/10_kinds.ipynb #33a9f014
+# %% ../../nbs/targets/10_kinds.ipynb #d737ab8a
 def _from_file(path: Path, trials: Trials) -> Array:
     suffix = path.suffix.lower()
     if suffix in (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf"):
@@ -60,7 +61,7 @@ def _from_file(path: Path, trials: Trials) -> Array:
             f"{path} is no CSV, NumPy, MATLAB or HDF5 file. Save features as a matrix of trials by features in one "
             "of those. Labels go in a column of the events."
         )
-    table = read_feature_table(path, keys=trials.table.columns.drop(["trial", "image"]))
+    table = read_feature_table(path, keys=trials.table.columns.drop(["trial", "image"]), trials=len(trials))
     if table.index.name is None:
         return _in_table_order(_values(table.to_numpy(), trials), trials)
     return rows_by_key(table, trials.table[table.index.name], path)
@@ -70,7 +71,8 @@ def _in_table_order(rows: Array, trials: Trials) -> Array:
     "A file's rows follow the events' file, which may have been sorted by condition."
     if "row_in_file" not in trials.table:
         return rows
-    return np.asarray(rows[np.argsort(np.argsort(trials.table["row_in_file"].to_numpy()))])
+    in_file_order = np.lexsort((trials.table["row_in_file"], pd.factorize(trials.table["subject"])[0]))
+    return np.asarray(rows[np.argsort(in_file_order)])
 
 
 def _values(target: Any, trials: Trials) -> Array:
@@ -129,7 +131,7 @@ def _numbered_rows(values: Array) -> tuple[Array, Target]:
     features, numbers[known] = np.unique(values[known], axis=0, return_inverse=True)
     return numbers, Target(features)
 
-# %% ../../nbs/targets/10_kinds.ipynb #517a46aa
+# %% ../../nbs/targets/10_kinds.ipynb #74d07898
 def _numbers(values: Array) -> Array:
     if values.size != len(values):
         raise InputError(
@@ -151,6 +153,13 @@ def _scale(numbers: Array, period: float) -> Scale:
         raise InputError(f"--period is {period:g}, but the angles look like radians. Give it in their units.")
     if period and np.abs(values).max() > 10 * period:
         raise InputError(f"--period is {period:g}, but the angles reach {values.max():g}. Give it in their units.")
+    usual = np.nanquantile(numbers, [0.02, 0.98])
+    if not period and 0 < 8 * np.ptp(usual) < np.ptp(values):
+        farthest = values[np.abs(values - usual.mean()).argmax()]
+        raise InputError(
+            f"The target holds {farthest:g}, though nearly all its values lie from {usual[0]:g} to {usual[1]:g}. "
+            "If that stands for a missing value, leave its cell empty. Otherwise take logarithms, or ranks."
+        )
     return Scale.of(values, period)
 
 
@@ -184,7 +193,7 @@ def rows_of(values: Any, known: Target) -> Array:
         warn(f"The model has met values from {scale.low:g} to {scale.high:g}. Beyond those it can only guess.")
     return np.asarray(target.features)[images]
 
-# %% ../../nbs/targets/10_kinds.ipynb #8b7365ef
+# %% ../../nbs/targets/10_kinds.ipynb #67249131
 def with_target(
     trials: Trials,
     target: Any = None,  # a column, a file, or a label, a value or a row for each trial; None for the pictures
@@ -214,4 +223,4 @@ def with_target(
         numbers, found = _numbered_labels(values) if values.ndim == 1 else _numbered_rows(values)
     images = np.full(len(trials.recording.timeline), -1)
     images[trials.rows[used]] = numbers
-    return relabelled(trials, images).labelled, found
+    return relabelled(trials, images).labelled, replace(found, name=target) if isinstance(target, str) else found
