@@ -13,7 +13,7 @@ DECODERS = [
 def answers(name):
     """Arrays by name, for the run or result in the folder `name`."""
     if name == "cross-validation":
-        return {"table": mm.table([name]).select_dtypes("number").to_numpy(float)}
+        return {"table": mm.table([name]).filter(regex="^(?!.* (low|high)$)").select_dtypes("number").to_numpy(float)}
     run = mm.load(name)
     if name == "pretraining":
         return {"errors": run.evaluate(mm.load("siamese").split().test)["value"]}

@@ -101,7 +101,7 @@ def test_a_network_that_knows_more_gets_a_say():
 
 
 def test_an_unreachable_default_network_is_refused(monkeypatch):
-    monkeypatch.setattr(frozen, "load_features", lambda name: load_features(name.replace("resnet", "absent")))
+    monkeypatch.setattr(frozen, "load_features", lambda name, _: load_features(name.replace("resnet", "absent")))
     with pytest.raises(mm.InputError, match="prepare.*--feature_net none"):
         mm.Encoding("small", image_encoder=small_clip()).fit(mm.simulate(trials=40, voxels=5))
 
