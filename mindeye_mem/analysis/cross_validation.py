@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #6245b472
+# %% ../../nbs/analysis/06_cross_validation.ipynb #e5ccdcbe
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +26,7 @@ from ..data.known import learned_from, splits_of
 from ..data.trials import Trials, check_trials, of_subject, with_voxels
 from ..decoding.api import Decoder
 from ..designs import DESIGNS
-from ..devices import quick_products
+from ..devices import quick_products, single_thread
 from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
 from ..eval.groups import GROUP, main_row, over_people, with_group_scores
 from ..eval.outcomes import confusion_of, outcome_scores, score_sentence, trial_table
@@ -267,7 +269,7 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
     elif target is not None:
         warn_of_idle(estimator._config())
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #0a15e566
+# %% ../../nbs/analysis/06_cross_validation.ipynb #70301d05
 @quick_products()
 def cross_validate(
     estimator: Any, trials: Trials, by: Any = "auto", *, target: Any = None, regions: Any = None, **settings: Any
@@ -304,6 +306,7 @@ def cross_validate(
         for one, region, fold in progress(jobs, "Folds"):
             looks_back = not region and one.plan.clock_outcomes is None
             fold_config = config if looks_back else config.changed(lags=0)
-            with quiet():
+            is_small = kind.features is not None and math.prod(one.regions[region].recording.betas.shape) < 2**20
+            with quiet(), single_thread() if is_small else nullcontext():
                 one.fits[region].append(fit_fold(estimator, one.regions[region], fold, kind, fold_config))
     return _conclude(subjects, config, isinstance(estimator, Decoder) and estimator._config().has_encoding_model)

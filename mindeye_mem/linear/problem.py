@@ -57,7 +57,7 @@ def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
             whole[rows] = part
     return components
 
-# %% ../../nbs/linear/14_problem.ipynb #45c849b8
+# %% ../../nbs/linear/14_problem.ipynb #197bc363
 ALL_TRIALS = -1
 
 
@@ -102,9 +102,9 @@ class EncodingProblem:
 
     def coarse(self) -> "EncodingProblem":
         "The same problem with only the field of the whole picture, which is five times as quick to fit."
+        self._last_read = {}  # which would only take memory meanwhile
         coarse = copy(self)
         coarse.regressors = [fields[:1] for fields in self.regressors]
-        coarse._last_read = {}
         return coarse
 
     def _read(self, cleaned: CleanedTrials) -> tuple[Tensor, Totals]:
@@ -131,7 +131,7 @@ class EncodingProblem:
             self._last_read = {}  # the residuals will take their place
         else:
             responses = responses[fitted]
-        fit = fit_voxels(
+        return fit_voxels(
             self.regressors[fold],
             self.picture_index[self.in_memory][fitted],
             responses,
@@ -140,8 +140,8 @@ class EncodingProblem:
             scored_pictures=len(self.scored_pictures),
             dtype=self.dtype,
             overwrite=True,
+            with_weights=fold == ALL_TRIALS,
         )
-        return fit if fold == ALL_TRIALS else fit._replace(weights=torch.zeros(0))  # a fold's only take memory
 
     def pattern_fit(self, voxels: VoxelFit, fold: int = ALL_TRIALS, noise_trials: int = 6000) -> PatternFit:
         "That fold's patterns, with the noise of so many of its residuals."

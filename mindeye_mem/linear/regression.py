@@ -154,7 +154,7 @@ def _fit_block(
         residuals = leave_trial_out_residuals(responses - mean, picture_index, patterns, leverage)
     return VoxelFit(weights, mean, patterns, residuals)
 
-# %% ../../nbs/linear/08_regression.ipynb #13314188
+# %% ../../nbs/linear/08_regression.ipynb #b36c3662
 def fit_voxels(
     fields: Sequence[Regressors],
     picture_index: Tensor,  # (trials,)
@@ -164,6 +164,7 @@ def fit_voxels(
     scored_pictures: int | None = None,  # only the first so many get a pattern; they must include those of the trials
     dtype: torch.dtype = torch.float32,  # of the two large products
     overwrite: bool = False,  # whether the residuals may take the responses' place in memory
+    with_weights: bool = True,  # if not, they are left empty
 ) -> VoxelFit:
     "Fit every voxel on every field."
     pictures = len(fields[0].values)
@@ -175,7 +176,7 @@ def fit_voxels(
     stacked = _StackedRegressors(fields, penalties, scored_pictures, dtype)
 
     fit = VoxelFit(
-        weights=responses.new_empty(stacked.values.shape[1], voxels),
+        weights=responses.new_empty(stacked.values.shape[1] * with_weights, voxels),
         mean=responses.new_empty(voxels),
         patterns=responses.new_empty(scored_pictures, voxels),
         residuals=responses if overwrite else torch.empty_like(responses),
@@ -187,5 +188,5 @@ def fit_voxels(
         )
         totals.add(picture_index, responses[:, block])
         for whole, part in zip(fit, _fit_block(stacked, totals, picture_index, responses[:, block], new_pictures)):
-            whole[..., block] = part
+            whole[..., block] = part[: len(whole)] if whole.ndim == 2 else part
     return fit

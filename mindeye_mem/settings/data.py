@@ -113,7 +113,7 @@ class BetasConfig(EventsConfig):
     smoothing_fwhm: float = option(0, "Width of Gaussian smoothing, in mm.", ge=0, le=50)
     tr: float = option(0, "Seconds between volumes (default: the sidecar's RepetitionTime).", ge=0, le=30)
 
-# %% ../../nbs/settings/01_data.ipynb #75f8de0b
+# %% ../../nbs/settings/01_data.ipynb #6cd08d9b
 class SimulationConfig(Config):
     "The settings of `mindeye_mem simulate`."
 
@@ -133,7 +133,7 @@ class SimulationConfig(Config):
 
 
 SCENARIOS: dict[str, dict[str, float]] = {
-    "demo": {"trials": 3000, "voxels": 400, "repeats": 2, "noise": 2, "drift": 4},
+    "demo": {"trials": 2400, "voxels": 400, "repeats": 2, "noise": 2, "drift": 4},
     "easy": {"trials": 6000, "voxels": 1000, "repeats": 2, "noise": 0.5, "drift": 1, "carry_over": 0.2},
     "strong": {},
     "null": {"drift_coefficient": 0, "carry_over": 0},
