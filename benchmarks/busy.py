@@ -23,6 +23,11 @@ with mm.quiet():
         mm.Decoder("tiny", max_steps=30, views=0).fit(train, valid)
         print("done", flush=True)
 """
+WAYS = {
+    "Spinning briefly, the default": {},
+    "Sleeping at once": {"OMP_WAIT_POLICY": "PASSIVE"},
+    "Spinning as OpenMP would": {"GOMP_SPINCOUNT": "300000"},
+}
 
 
 def timed(trainer, rivals_each_core, patience):
@@ -44,10 +49,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--patience", type=int, default=60)
     patience = parser.parse_args().patience
-    for name, settings in {
-        "Sleeping, the default": {},
-        "Spinning, as OpenMP would": {"GOMP_SPINCOUNT": "300000"},
-    }.items():
+    for name, settings in WAYS.items():
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | settings | {"XDG_CACHE_HOME": cache}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

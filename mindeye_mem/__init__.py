@@ -41,9 +41,9 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __dir__() -> list[str]:
     return __all__
 
-# %% ../nbs/13_api.ipynb #cf80987f
+# %% ../nbs/13_api.ipynb #aa9f8f59
 if not _os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
-    _os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    _os.environ["GOMP_SPINCOUNT"] = "2000"
 
 # %% ../nbs/13_api.ipynb #5d639742
 if _TYPE_CHECKING:

@@ -82,8 +82,8 @@ def test_each_rank_tries_its_own_card(monkeypatch):
     assert events == [2, "kernel"]
 
 
-@pytest.mark.parametrize(("given", "policy"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
-def test_threads_sleep_unless_the_user_says_otherwise(given, policy):
+@pytest.mark.parametrize(("given", "spins"), [({}, "2000"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "None")])
+def test_threads_spin_briefly_unless_the_user_says_otherwise(given, spins):
     environment = {key: value for key, value in os.environ.items() if key not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
-    code = "import os, sys, mindeye_mem; assert 'torch' not in sys.modules; print(os.environ['OMP_WAIT_POLICY'])"
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment | given, text=True).strip() == policy
+    code = "import os, sys, mindeye_mem; assert 'torch' not in sys.modules; print(os.environ.get('GOMP_SPINCOUNT'))"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment | given, text=True).strip() == spins
