@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #e5ccdcbe
+# %% ../../nbs/analysis/06_cross_validation.ipynb #814a68cb
 import itertools
 import math
 from collections import defaultdict
@@ -34,7 +34,6 @@ from ..eval.permutation import HeldOut, holm, null_scores, p_value
 from ..eval.plan import Plan, make_plan
 from ..eval.scores import column_subsets
 from ..eval.sections import SIMULATED
-from ..eval.statistics import estimate, estimate_difference
 from ..files import user_path
 from ..presets import warn_of_idle
 from ..settings.analysis import CrossValidationConfig
@@ -163,7 +162,7 @@ def _trial_rows(subject: _Subject, pool: int) -> pd.DataFrame:
     by_region = {f"{name} in {region}": sign * subject.outcomes(region, pool) for region in subject.regions if region}
     return table.assign(**by_region).sort_index()
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #a4c237b7
+# %% ../../nbs/analysis/06_cross_validation.ipynb #8b6dd2a3
 def _differences(subjects: Sequence[_Subject], pool: int) -> pd.DataFrame:
     regions = [name for name in subjects[0].regions if name and all(name in one.regions for one in subjects)]
     outcomes = [{region: one.outcomes(region, pool) for region in regions} for one in subjects]
@@ -178,8 +177,7 @@ def _differences(subjects: Sequence[_Subject], pool: int) -> pd.DataFrame:
         level = 1 - 0.05 / len(pairs)
         people = []
         for one, own in zip(subjects, outcomes):
-            paired = estimate if one.plan.target.scale else estimate_difference
-            difference = paired(own[better] - own[worse], one.plan.sampling, level)
+            difference = one.plan.difference(own[better] - own[worse], level)
             people.append({"subject": one.plan.trials.subjects[0], **difference._asdict()})
         if len(people) > 1:
             group = over_people(pd.DataFrame(people), level)

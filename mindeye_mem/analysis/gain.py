@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['gain_table', 'group_gain', 'has_alike_neighbours', 'gain_verdict']
 
-# %% ../../nbs/analysis/04_gain.ipynb #9279de5d
+# %% ../../nbs/analysis/04_gain.ipynb #685f2b10
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,19 +14,16 @@ import pandas as pd
 from ..data.neighbours import unit_rows
 from ..eval.groups import main_row, over_people
 from ..eval.plan import Plan
-from ..eval.statistics import estimate, estimate_difference
 from ..types import Array
 
-# %% ../../nbs/analysis/04_gain.ipynb #ad006b1c
+# %% ../../nbs/analysis/04_gain.ipynb #b9d2c70f
 def gain_table(plan: Plan, gains: Sequence[Array]) -> pd.DataFrame:
     "One subject's row, from each fold's gains. It is empty if there are none."
     columns = ["subject", "metric", "value", "low", "high"]
     if not gains:
         return pd.DataFrame(columns=columns)
-    if plan.target.scale:
-        metric, gain = "gain_in_error", estimate(np.concatenate(gains), plan.sampling)
-    else:
-        metric, gain = "gain_in_accuracy", estimate_difference(np.concatenate(gains), plan.sampling)
+    metric = "gain_in_error" if plan.target.scale else "gain_in_accuracy"
+    gain = plan.difference(np.concatenate(gains))
     return pd.DataFrame([[plan.trials.subjects[0], metric, *gain]], columns=columns)
 
 

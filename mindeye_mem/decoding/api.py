@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Decoder', 'Ridge']
 
-# %% ../../nbs/decoding/23_api.ipynb #38da3865
+# %% ../../nbs/decoding/23_api.ipynb #aa2b1b16
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,7 +35,7 @@ from .report import report, report_folder, top_retrievals
 from .scorable import scorable
 from .sharp import LibraryRenderer, source_library
 from .store import load_decoder, save_decoder
-from .voxels import expected_betas, voxel_r2, voxel_tuning, with_ceiling, write_maps
+from .voxels import encoding_of, expected_betas, voxel_r2, voxel_tuning, with_ceiling, write_maps
 from ..designs import DESIGNS
 from ..errors import InputError, listed, warn
 from ..estimator import TrialsEstimator
@@ -64,7 +64,7 @@ def _sampling(given: dict[str, Any]) -> SamplingConfig:
         raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
     return config
 
-# %% ../../nbs/decoding/23_api.ipynb #f4093d58
+# %% ../../nbs/decoding/23_api.ipynb #5d813d73
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -244,9 +244,7 @@ class Decoder(TrialsEstimator):
         "Each voxel's share of variance that the encoding model explains: in `trials`, or in held-out training trials."
         subject = self._subject(subject, trials)
         scaler, linear = self._linear
-        encoding = linear[subject].encoding
-        if encoding is None:
-            raise InputError("This run has no encoding model. Fit an `Encoding`, or a `Decoder` on ten trials or more.")
+        encoding = encoding_of(linear[subject])
         if trials is None:
             return scaler.spread(encoding.r2.cpu().numpy(), subject)
         return self._r2_in(trials, subject)

@@ -109,13 +109,18 @@ def _load_provenance(run: Run, config: DecodeConfig) -> Provenance:
         used_valid=bool(DESIGNS[config.design].network) or run.format.closed_forms_use_valid,
     )
 
-# %% ../../nbs/decoding/09_store.ipynb #ae1940cc
+# %% ../../nbs/decoding/09_store.ipynb #51bf70b0
 _PARTS: dict[str, tuple[Any, dict[str, str]]] = {
     "lags": (LagFilter, {"between": "past_covariance", "foretold": "noise_covariance"}),
     "model": (EncodingModel, {"read": "to_signal", "predict": "feature_weights", "weights": "term_weights"}),
     "picture": (Readout, {"mean": "bias"}),
     "confidence": (Confidence, {}),
 }
+
+
+def _parts_of(model: LinearModel) -> dict[str, Any]:
+    "All but the readout, which is stored as the design needs."
+    return {"lags": model.cleaner.lag_filter, "model": model.encoding, "confidence": model.confidence}
 
 
 def _as_tensors(subject: Subject, parts: Mapping[str, Any]) -> Weights:
@@ -171,18 +176,14 @@ def _save_r2(run: Run, provenance: Provenance, scaler: Scaler, subject: Subject,
     meaning = "held-out R2 of the encoding model" + " (simulated)" * provenance.facts["simulated"]
     write_map(scaler.spread(r2.cpu().numpy(), subject), grid, path, meaning)
 
-# %% ../../nbs/decoding/09_store.ipynb #2feaedbb
+# %% ../../nbs/decoding/09_store.ipynb #738c691e
 def save_linear_models(run: Run, fitted: FittedDecoder) -> None:
     "Write the linear models, with a map of each one's R², and the mean picture."
     has_network = DESIGNS[fitted.config.design].network
     tensors: Weights = {}
     layers: Weights = {}
     for subject, model in fitted.linear.items():
-        parts: dict[str, Any] = {
-            "lags": model.cleaner.lag_filter,
-            "model": model.encoding,
-            "confidence": model.confidence,
-        }
+        parts = _parts_of(model)
         if model.readout and has_network:
             parts["picture"] = Readout(model.readout.weights, model.readout.bias)
         elif model.readout:
@@ -386,7 +387,7 @@ def save_decoder(fitted: FittedDecoder, output_dir: PathLike) -> Run:
 # %% ../../nbs/decoding/09_store.ipynb #f4e9d061
 _OF_THE_TARGET = ("feature_mean", "feature_gain", "log_prior", "was_shown")
 
-# %% ../../nbs/decoding/09_store.ipynb #a69090b6
+# %% ../../nbs/decoding/09_store.ipynb #c44ae79d
 def save_column(fitted: FittedColumn, config: JobConfig) -> Run:
     "Write such a model into the new run folder that `config` names."
     place = config.model_dump(include={"output_dir", "model_name"})
@@ -399,8 +400,7 @@ def save_column(fitted: FittedColumn, config: JobConfig) -> Run:
         for subject, linear in model.linear.items():
             assert linear.encoding
             _save_r2(run, fitted.provenance, model.scaler, subject, linear.encoding.r2)
-            parts = {"lags": linear.cleaner.lag_filter, "model": linear.encoding, "confidence": linear.confidence}
-            tensors |= _as_tensors(subject, parts)
+            tensors |= _as_tensors(subject, _parts_of(linear))
         about = {"labels": target.values.tolist(), "scale": target.scale and asdict(target.scale)}
         write_json(run.path / "choices.json", about | {"subjects": fitted.choices})
         write_weights(run.weights, tensors)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fold_parts', 'Plan', 'make_plan', 'plan_of_test']
 
-# %% ../../nbs/eval/12_plan.ipynb #ca8f6d93
+# %% ../../nbs/eval/12_plan.ipynb #b17dab97
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,7 +32,7 @@ from mindeye_mem.eval.folds import (
     unit_of_target,
 )
 from .permutation import FOLD_VARIANCE, HeldOut
-from .statistics import Sampling
+from .statistics import Estimate, Sampling, estimate, estimate_difference
 from ..settings.analysis import CrossValidationConfig
 from ..targets.kinds import Target
 from ..types import Array
@@ -93,7 +93,7 @@ def fold_parts(trials: Trials, fold: Fold, target: Target) -> tuple[Trials, Tria
         )
     return train, test, candidates
 
-# %% ../../nbs/eval/12_plan.ipynb #2cf11313
+# %% ../../nbs/eval/12_plan.ipynb #ef3c97f0
 @dataclass(frozen=True)
 class Plan:
     "How some trials are cross-validated. Arrays for the held-out trials list them fold after fold."
@@ -128,6 +128,11 @@ class Plan:
         return Sampling(clusters, periods, self.target_weights[trials.images], self.variance_factor).part(
             self.positions
         )
+
+    def difference(self, differences: Array, level: float = 0.95) -> Estimate:
+        "The mean of the held-out trials' `differences` between two outcomes, with its interval."
+        paired = estimate if self.target.scale else estimate_difference
+        return paired(differences, self.sampling, level)
 
 # %% ../../nbs/eval/12_plan.ipynb #bb623393
 def _clock(train: Trials, test: Trials, candidates: Array, target: Target, pool: int) -> tuple[Array, Array]:
