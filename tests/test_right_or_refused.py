@@ -111,6 +111,18 @@ def test_a_standardised_run_of_one_picture():
     assert np.mean([live(trial).ranking["probability"][0] for trial in betas[240:]][12:]) < 0.3
 
 
+def test_a_standardised_run_of_one_label_is_judged_whole_whichever_trials_are_asked_for():
+    rng = np.random.default_rng(0)
+    shown, run = np.append(rng.permutation(240) % 8, [3] * 24), np.arange(264) // 24
+    betas = PATTERNS[shown] + rng.normal(size=(264, 40)) + rng.normal(size=(11, 40))[run]
+    train = mm.read(betas=betas[:240], events=pd.DataFrame({"run": run, "label": shown})[:240])
+    model = mm.Encoding(standardise_runs=True).fit(train, target="label")
+    new_run = mm.read(betas=betas[240:])
+    few = model.predict(new_run[:4])["probability"]
+    assert np.allclose(few, model.predict(new_run)["probability"][:4], atol=1e-5)
+    assert few.max() < 0.3
+
+
 def test_what_was_trained_on_is_left_out_or_marked(encoding):
     train, _, test = parts()
     whole = mm.Trials(train.recording, np.arange(150))

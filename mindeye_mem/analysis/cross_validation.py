@@ -23,7 +23,7 @@ from .regions import read_regions, regions_of
 from .result import CrossValidation
 from .trace import group_trace, trace_table, trace_verdict
 from ..data.known import learned_from, splits_of
-from ..data.trials import Trials, check_trials, of_subject, with_voxels
+from ..data.trials import Trials, check_trials, marked_blank, of_subject, with_voxels
 from ..decoding.api import Decoder
 from ..designs import DESIGNS
 from ..devices import quick_products, single_thread
@@ -37,7 +37,7 @@ from ..eval.sections import SIMULATED
 from ..files import user_path
 from ..presets import warn_of_idle
 from ..settings.analysis import CrossValidationConfig
-from ..targets.kinds import Target, marked_blank, with_target
+from ..targets.kinds import Target, with_target
 from ..train.team import join_team
 from ..types import Array
 

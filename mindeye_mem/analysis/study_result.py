@@ -18,7 +18,7 @@ import pandas as pd
 from .arms import Arm, apart_from_repeats, design_hits, differences, jobs, verdict
 from .cross_validation import cross_validate
 from .result import trace_sections
-from .trace import trace_table, trace_verdict
+from .trace import TRACE_QUESTION, trace_table, trace_verdict
 from ..data.history import History, repeated, run_numbers
 from ..data.splits import Split, shared_images
 from ..data.trials import Trials
@@ -216,16 +216,18 @@ def _scores(
     return pd.DataFrame(rows)
 
 # %% ../../nbs/analysis/09_study_result.ipynb #e257adfa
-def _trace(without_history: _ArmResult, parts: Split, lags: int) -> pd.DataFrame:
+def _trace(without_history: _ArmResult, parts: Split, lags: int) -> tuple[pd.DataFrame, str]:
+    "The trace, and what it says."
     config = without_history.decoder().config
     settings = config.model_dump(include={*TargetConfig.model_fields, "cache_dir"} - {"use_image_aug"})
     trials = Trials(parts.train.recording, np.sort(np.concatenate([view.rows for view in parts])))
     folds = 5 if len(np.unique(run_numbers(trials))) > 5 else 0
     with quiet():
         try:
-            return cross_validate(Encoding(**settings, memory="none"), trials, folds=folds, lags=min(lags, 30)).earlier
-        except InputError:  # the design cannot be cross-validated, and the verdict will say so
-            return trace_table(trials, [])
+            result = cross_validate(Encoding(**settings, memory="none"), trials, folds=folds, lags=min(lags, 30))
+        except InputError as refusal:  # which must not cost the study its report
+            return trace_table(trials, []), f"{TRACE_QUESTION} Not measured, as cross-validation refuses: {refusal}"
+    return result.earlier, trace_verdict(result.earlier)
 
 # %% ../../nbs/analysis/09_study_result.ipynb #9ddc0df5
 def conclude(study: StudyConfig, history: History, parts: Split, folder: Path) -> Study:
@@ -248,8 +250,8 @@ def conclude(study: StudyConfig, history: History, parts: Split, folder: Path) -
     helps, sentence = verdict(gains, study.memories, pool)
     from_repeats = apart_from_repeats(hits, sampling, in_window, study.memories) if helps else ""
     helps, sentence = _qualified(helps, sentence, from_repeats, arms)
-    earlier = _trace(results[Arm().label], parts, history.num_past)
-    sentence += f"\n{trace_verdict(earlier)}"
+    earlier, trace_sentence = _trace(results[Arm().label], parts, history.num_past)
+    sentence += f"\n{trace_sentence}"
     result = Study(helps, sentence, arms, gains, _notes(arms, parts, results, helps), folder, earlier)
 
     by_trial = test.table[["trial", "session", "run"]].assign(

@@ -14,14 +14,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.arrays import thinned
-from ..data.history import stretches
 from ..data.trials import Trials
-from ..data.windows import SHORTEST_RUN, Windows
 from .gallery import Gallery, in_blocks, open_gallery
 from .model import Decoded, FittedDecoder
 from ..errors import InputError, warn
 from ..files import PathLike
+from ..linear.model import run_trust
 from ..types import Array, Subject
 
 # %% ../../nbs/decoding/11_identify.ipynb #12241ca5
@@ -52,14 +50,14 @@ def ranking(
     trial_numbers: Array,  # (trials,)
     top: int,
     absent: Array | float = 0,  # for each trial, or for all
-    run_trust: Array | float = 1,  # likewise; a further factor on the trust
+    trust_in_run: Array | float = 1,  # likewise; a further factor on the trust
 ) -> pd.DataFrame:
     "A row for each of the `top` candidates of one subject's decoded trials."
     model = gallery.fitted.linear[subject]
     scores = gallery.scores(decoded, subject)  # (trials, candidates)
     best_first = scores.argsort(dim=1, descending=True, stable=True)[:, :top]
 
-    trust = torch.tensor(run_trust).float().expand(len(scores))
+    trust = torch.tensor(trust_in_run).float().expand(len(scores))
     if model.confidence:
         trust = trust * model.confidence.trust(model.energies(decoded.responses.cpu()))
     present = _probability_present(gallery, decoded, subject, scores, trust, torch.tensor(absent).float())
@@ -98,24 +96,6 @@ def check_ranking(gallery: Gallery, top: int, absent: float) -> None:
             "Fit it again, or give --absent 0 if the picture is surely there."
         )
 
-# %% ../../nbs/decoding/11_identify.ipynb #eb1ddd4e
-def _run_trust(fitted: FittedDecoder, trials: Trials) -> Array:
-    "For each of one subject's trials, how far standardising has left its run a signal."
-    model = fitted.linear[trials.subjects[0]]
-    trust = np.ones(len(trials))
-    if not (model.confidence and model.cleaner.standardise):
-        return trust
-    runs = stretches(trials, "run")
-    for run in np.unique(runs[trials.rows]):
-        whole_run = replace(trials, rows=np.flatnonzero((runs == run) & trials.visible))
-        if len(whole_run) >= SHORTEST_RUN:
-            windows = Windows(
-                thinned(whole_run, 200), fitted.scaler, fitted.history, fitted.device, fitted.standardised
-            )
-            responses = fitted.decoded(windows, only_responses=True).responses
-            trust[runs[trials.rows] == run] = model.confidence.run_trust(model.energies(responses))
-    return trust
-
 # %% ../../nbs/decoding/11_identify.ipynb #7fb44f9e
 def identify(
     fitted: FittedDecoder,
@@ -138,7 +118,7 @@ def identify(
         subject_trials = replace(trials, rows=trials.rows[is_theirs])
         windows = fitted.windows(subject_trials)
         numbers = subject_trials.table["trial"].to_numpy()
-        trust = _run_trust(fitted, subject_trials)
+        trust = run_trust(fitted.linear[subject], subject_trials, fitted.scaler, fitted.history, fitted.device)
         for part in in_blocks(fitted, np.arange(len(subject_trials))):
             decoded = fitted.decoded(windows.part(part), only_responses=not fitted.weightings[subject].cosine_weight)
             table = ranking(gallery, decoded, subject, numbers[part], top, priors[is_theirs][part], trust[part])

@@ -17,19 +17,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.arrays import Table
-from ..data.history import History, run_numbers
+from ..data.history import History
 from ..data.new_betas import check_readable
 from ..data.provenance import Provenance
 from ..data.scaler import Scaler, fit_scaler
 from ..data.trials import Trials
-from ..data.windows import SHORTEST_RUN
 from ..devices import CPU, default_device
 from ..errors import InputError
 from ..eval.permutation import HeldOut
 from ..linear.calibration import centred_cosines
 from ..linear.encoding import fit_encoding
 from ..linear.fields import Features
-from ..linear.model import LinearModel
+from ..linear.model import LinearModel, run_trust
 from ..linear.ridge_fit import fit_ridge
 from ..settings.decoder import ColumnFitConfig
 from ..targets.kinds import Target
@@ -74,7 +73,10 @@ class TargetModel:
                 model.readout(responses), model.readout.bias, F.normalize(features), model.readout.bias
             )
         scores = model.encoding.scores(responses, model.encoding.patterns(features))
-        return scores * _trust(model, responses, run_numbers(trials))[:, None]
+        trust = torch.tensor(run_trust(model, trials, self.scaler, self.history)).float()
+        if model.confidence:
+            trust *= model.confidence.trust(model.energies(responses))
+        return scores * trust.clamp(min=1e-6)[:, None]
 
     def decode_values(self, trials: Trials) -> tuple[Array, Array]:
         "Each trial's decoded value, and its uncertainty."
@@ -89,17 +91,6 @@ class TargetModel:
             return HeldOut.of_values(trials, candidates, target, *self.decode_values(trials))
         assert target.features is not None
         return HeldOut(trials, candidates, self.scores(trials, target.features[candidates]).numpy())
-
-# %% ../../nbs/decoding/20_target_model.ipynb #09cb0e90
-def _trust(model: LinearModel, responses: Tensor, runs: Array) -> Tensor:
-    if model.confidence is None:
-        return torch.ones(len(responses))
-    energies = model.energies(responses)
-    trust = model.confidence.trust(energies)
-    for run in np.unique(runs) if model.cleaner.standardise else ():
-        if (runs == run).sum() >= SHORTEST_RUN:
-            trust[runs == run] *= model.confidence.run_trust(energies[runs == run])
-    return trust.clamp(min=1e-6)
 
 # %% ../../nbs/decoding/20_target_model.ipynb #4f166587
 def _ridge(train: Trials, model: TargetModel) -> LinearModel:
