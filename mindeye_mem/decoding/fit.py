@@ -133,8 +133,9 @@ def fill_cache(frozen: FrozenNetworks, parts: Split, library: Library | None = N
                 frozen.outputs(network, parts.train.stimuli, images)
     if library:
         frozen.outputs(frozen.bands, parts.train.stimuli, parts.train.labelled.images)
-        for network in frozen.load(with_bands=True):
-            frozen.outputs(network, *library)
+        frozen.outputs(frozen.bands, *library)
+        frozen.tokens(*library)
+        frozen.latents(*library)
 
 
 def cache_growth(frozen: FrozenNetworks, parts: Split, library: Library | None = None) -> int:

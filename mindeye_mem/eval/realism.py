@@ -47,7 +47,8 @@ class FeatureNet:
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> PictureFeatures:
         rows = []
-        for part in progress(pictures.split(16 if self.device.type == "cpu" else 64), "Features"):
+        at_once = max(16, 16 * 224**2 // self.size**2) if self.device.type == "cpu" else 64
+        for part in progress(pictures.split(at_once), "Features"):
             last, maps = self.maps(part, self.size)
             rows.append([last.mean((2, 3)), maps[16][:, :7].flatten(1), self.net.forward_head(last)])
         return PictureFeatures(*(torch.cat(column).cpu().double() for column in zip(*rows)))

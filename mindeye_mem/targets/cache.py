@@ -10,7 +10,7 @@ import math
 import mmap
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from ..data.arrays import Table, blocks
 from ..data.stimuli import Stimuli
@@ -81,15 +82,16 @@ def _append(path: Path, offset: int, data: Any) -> None:
 
 
 @quick_products()
-def _fill(folder: Path, encoder: Encoder, stimuli: Stimuli, wanted: dict[str, int], device: torch.device) -> None:
+def _fill(
+    folder: Path, encoder: Encoder, compute: Callable[[Array], Tensor], wanted: dict[str, int], device: torch.device
+) -> None:
     row_bytes = 2 * math.prod(encoder.shape)
     stored = _sound_rows(folder, wanted, row_bytes)
     missing = [digest for digest in wanted if digest not in stored]
     count = _row_count(folder, row_bytes)
     with progress(None, "Encoding pictures", total=len(missing)) as bar:
         for part in blocks(np.array(missing), 3 * encoder.size**2, 2**22 if device.type == "cuda" else 2**21):
-            pictures = stimuli.load(np.array([wanted[digest] for digest in part]), encoder.size)
-            rows = encoder(pictures.to(device)).half().cpu().contiguous().numpy()
+            rows = compute(np.array([wanted[digest] for digest in part])).half().cpu().contiguous().numpy()
             if not np.isfinite(rows).all():
                 raise InputError(
                     f"The frozen network ({encoder.recipe}) gave values that are not finite. Are its weights sound?"
@@ -114,8 +116,19 @@ def uncached_bytes(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Pat
     return row_bytes * (len(digests) - len(stored))
 
 
-def cached(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path, device: torch.device) -> Table:
+def cached(
+    encoder: Encoder,
+    stimuli: Stimuli,
+    images: Array,
+    cache: Path,
+    device: torch.device,
+    estimate: Callable[[Array], Tensor] | None = None,  # gives some images' outputs, in the encoder's place
+) -> Table:
     "The encoder's float16 outputs, by image number. Those of `images` that the cache lacks are computed."
+
+    def encode(some_images: Array) -> Tensor:
+        return encoder(stimuli.load(some_images, encoder.size).to(device))
+
     images = np.unique(images)
     folder = _folder(encoder, stimuli, cache)
     digests = stimuli.digests(images, cache)
@@ -124,7 +137,7 @@ def cached(encoder: Encoder, stimuli: Stimuli, images: Array, cache: Path, devic
         if set(digests) - _sound_rows(folder, digests, row_bytes).keys():
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".lock"):
-                _fill(folder, encoder, stimuli, dict(zip(digests, images)), device)
+                _fill(folder, encoder, estimate or encode, dict(zip(digests, images)), device)
     except OSError as error:
         raise MindEyeError(
             f"Cannot write the target cache in {cache}: {error.strerror}. Choose another --cache_dir."

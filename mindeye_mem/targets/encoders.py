@@ -154,7 +154,8 @@ def _dino(name: str, grid: int, plain: bool = False) -> Encoder:
 
     def encode(pictures: Tensor) -> Tensor:
         with _half(pictures, net.config.hidden_size):
-            parts = normalise(pictures).split(len(pictures) if pictures.is_cuda else 4)  # to stay in a CPU's cache
+            in_cache = max(1, 4 * 224**2 // side**2)  # how many fit into a CPU's
+            parts = normalise(pictures).split(len(pictures) if pictures.is_cuda else in_cache)
             tokens = torch.cat([net(pixel_values=part).last_hidden_state for part in parts])
             return tokens[:, 1:] if plain else _unit_class(tokens)
 

@@ -88,7 +88,7 @@ def load_features(
         recipe += "" if statistics == _IMAGENET else f" {statistics}"
 
     def encode(pictures: Tensor) -> Tensor:
-        parts = pictures.split(256 if pictures.is_cuda else 16)  # few enough to stay in a CPU's cache
+        parts = pictures.split(256 if pictures.is_cuda else 16 if name == "none" else 64)  # to stay in a CPU's cache
         return torch.cat([torch.cat([band.flatten(1) for band in _bands(net, part)], 1) for part in parts])
 
     return BandEncoder(recipe, 64 if name == "none" else 112, net, encode)

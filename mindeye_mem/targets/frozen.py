@@ -7,7 +7,7 @@ __all__ = ['feature_net_of', 'FrozenNetworks', 'source_run', 'frozen_networks', 
 
 # %% ../../nbs/targets/05_frozen.ipynb #0817c7a4
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from ..settings.decoder import TargetConfig
 from .cache import cached, uncached_bytes
 from .encoders import Codec, Encoder, load_codec, load_encoder
 from .features import BandEncoder, feature_rows, load_features, token_summary
+from .views import view_tokens, views_among
 from ..types import Array
 
 # %% ../../nbs/targets/05_frozen.ipynb #942fb853
@@ -97,9 +98,24 @@ class FrozenNetworks:
         "One network's outputs for `images`, by image number. Those that the cache lacks are computed."
         return cached(network, stimuli.framed(self.crop), images, self.cache, self.device)
 
+    def _token_outputs(
+        self, network: Encoder, of_tokens: Callable[[Tensor], Tensor], stimuli: Stimuli, images: Array
+    ) -> Table:
+        "As `outputs`, for a `network` that is a function `of_tokens`. Those of views are cut from their pictures'."
+        found = views_among(stimuli, images)
+        if found and self.config.image_encoder != "pixels":
+            views, indices = found
+            originals = self.outputs(self.encoder, views.stimuli, views.originals(indices))
+
+            def estimate(some: Array) -> Tensor:
+                return of_tokens(view_tokens(views, some, originals).half())
+
+            cached(network, views.framed(self.crop), indices, self.cache, self.device, estimate)
+        return self.outputs(network, stimuli, images)
+
     def tokens(self, stimuli: Stimuli, images: Array) -> Table:
         "Their tokens."
-        return self.outputs(self.encoder, stimuli, images)
+        return self._token_outputs(self.encoder, torch.clone, stimuli, images)
 
     def latents(self, stimuli: Stimuli, images: Array) -> Table:
         "Their latents."
@@ -120,7 +136,7 @@ class FrozenNetworks:
         summarising = replace(
             encoder, recipe=f"summary of {encoder.recipe}", function=lambda x: token_summary(encoder(x).half())
         )
-        table = self.outputs(summarising, stimuli, images)
+        table = self._token_outputs(summarising, token_summary, stimuli, images)
         for part in blocks(images, 1, 256):
             yield part, table[part].float()
 
