@@ -13,8 +13,10 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 
 import mindeye_mem as mm
+from mindeye_mem._examples import small_clip
 from mindeye_mem.data.stimuli import smoothed, write_picture
 from mindeye_mem.decoding import network
+from mindeye_mem.decoding.task import DecodeTask
 from mindeye_mem.targets.library import open_library
 from mindeye_mem.train.stepper import Stepper
 
@@ -141,6 +143,21 @@ def test_a_library_that_does_not_help_leaves_the_network_as_without(parts, monke
     assert np.array_equal(dropped.predict(parts.test).embedding, without.predict(parts.test).embedding)
     assert dropped.log["step"].equals(without.log["step"])
     assert not Path("run/without-library").exists()
+
+
+def test_the_picture_counts_in_the_choice_of_an_epoch(parts, monkeypatch):
+    validations = []
+    validate = DecodeTask.validate
+
+    def recorded(task, pictures):
+        validations.append(validate(task, pictures))
+        return validations[-1]
+
+    monkeypatch.setattr(DecodeTask, "validate", recorded)
+    mm.Decoder("tiny", image_encoder=small_clip(), **SMALL).fit(parts.train, parts.valid)
+    with_library, without = validations[0], validations[-1]
+    assert with_library.score == -with_library.scalars["valid/loss"]
+    assert without.score == without.scalars["valid/rank_score"]
 
 
 @pytest.mark.parametrize("calls", [3, 6, 8], ids=["with the library", "between", "without it"])

@@ -127,6 +127,7 @@ class DecodeTask(Task):
         self.temperature_scale = config.temperature_scale * (
             SHARPENING if predicted and DESIGNS[config.design].light else 1
         )
+        self.selects_by_loss = bool(predicted) and DESIGNS[config.design].light and config.image_encoder != "pixels"
         self.config = config
         self.windows = train
         self.targets = targets
@@ -291,8 +292,9 @@ class _Monitor:
             for name, hits in retrieval(scores.numpy(), true_column).items()
             if name.endswith("top1")
         }
-        score = rank_score(scores.numpy(), true_column)
-        return Validation({f"valid/{name}": value for name, value in (scalars | {"rank_score": score}).items()}, score)
+        scalars["rank_score"] = rank_score(scores.numpy(), true_column)
+        score = -scalars["loss"] if task.selects_by_loss else scalars["rank_score"]
+        return Validation({f"valid/{name}": value for name, value in scalars.items()}, score)
 
     @torch.no_grad()
     def __call__(self, pictures: int) -> Validation:
