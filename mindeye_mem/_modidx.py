@@ -2283,6 +2283,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'mindeye_mem/linear/model.py'),
                                           'mindeye_mem.linear.model.LinearModel.to': ( 'linear/model.html#linearmodel.to',
                                                                                        'mindeye_mem/linear/model.py'),
+                                          'mindeye_mem.linear.model.LinearModel.trust': ( 'linear/model.html#linearmodel.trust',
+                                                                                          'mindeye_mem/linear/model.py'),
                                           'mindeye_mem.linear.model._moved': ('linear/model.html#_moved', 'mindeye_mem/linear/model.py'),
                                           'mindeye_mem.linear.model.run_trust': ( 'linear/model.html#run_trust',
                                                                                   'mindeye_mem/linear/model.py')},

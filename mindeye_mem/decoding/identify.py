@@ -57,9 +57,7 @@ def ranking(
     scores = gallery.scores(decoded, subject)  # (trials, candidates)
     best_first = scores.argsort(dim=1, descending=True, stable=True)[:, :top]
 
-    trust = torch.tensor(trust_in_run).float().expand(len(scores))
-    if model.confidence:
-        trust = trust * model.confidence.trust(model.energies(decoded.responses.cpu()))
+    trust = torch.tensor(trust_in_run).float() * model.trust(decoded.responses)
     present = _probability_present(gallery, decoded, subject, scores, trust, torch.tensor(absent).float())
     present = present.double().expand(len(scores)) * (1 if gallery.fitted.calibrated else torch.nan)
     scores = scores.double() * trust[:, None]

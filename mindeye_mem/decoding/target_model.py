@@ -73,9 +73,7 @@ class TargetModel:
                 model.readout(responses), model.readout.bias, F.normalize(features), model.readout.bias
             )
         scores = model.encoding.scores(responses, model.encoding.patterns(features))
-        trust = torch.tensor(run_trust(model, trials, self.scaler, self.history)).float()
-        if model.confidence:
-            trust *= model.confidence.trust(model.energies(responses))
+        trust = torch.tensor(run_trust(model, trials, self.scaler, self.history)).float() * model.trust(responses)
         return scores * trust.clamp(min=1e-6)[:, None]
 
     def decode_values(self, trials: Trials) -> tuple[Array, Array]:

@@ -53,6 +53,12 @@ class LinearModel:
         signals = self.encoding.signals(responses.to(self.encoding.mean.device))
         return signal_energies(signals, self.encoding.variances).cpu()
 
+    def trust(self, responses: Tensor) -> Tensor:
+        "Each trial's factor on its log-odds, which is below 1 if it is unlike the held-out trials."
+        if self.confidence is None:
+            return torch.ones(len(responses))
+        return self.confidence.trust(self.energies(responses.cpu()))
+
     def to(self, device: torch.device) -> "LinearModel":
         "The same model, with the parts that read responses on `device`."
         cleaner = replace(self.cleaner, lag_filter=_moved(self.cleaner.lag_filter, device))

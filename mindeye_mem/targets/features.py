@@ -87,8 +87,10 @@ def load_features(
         statistics = {key: tuple(net.pretrained_cfg[key]) for key in _IMAGENET}
         recipe += "" if statistics == _IMAGENET else f" {statistics}"
 
+    on_a_cpu = 16 if name == "none" else 64  # pictures at once; a network is quicker with more
+
     def encode(pictures: Tensor) -> Tensor:
-        parts = pictures.split(256 if pictures.is_cuda else 16 if name == "none" else 64)  # to stay in a CPU's cache
+        parts = pictures.split(256 if pictures.is_cuda else on_a_cpu)
         return torch.cat([torch.cat([band.flatten(1) for band in _bands(net, part)], 1) for part in parts])
 
     return BandEncoder(recipe, 64 if name == "none" else 112, net, encode)
