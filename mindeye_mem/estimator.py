@@ -46,22 +46,6 @@ def _document(cls: type, kind: type[Config]) -> None:
     heading = "Parameters\n----------\npreset : str\n    A set of values that replace the defaults below."
     cls.__doc__ = "\n".join([f"{inspect.cleandoc(cls.__doc__ or '')}\n", heading, *entries])
 
-# %% ../nbs/10_estimator.ipynb #388189f9
-def run_at(out: PathLike) -> dict[str, str]:
-    "The settings that put a run in the folder `out`."
-    folder = user_path(out, "`out`, the run's folder,").absolute()
-    return {"output_dir": str(folder.parent), "model_name": folder.name}
-
-
-def _relocate(folder: Path, new: Path) -> None:
-    "Rewrite the settings in `folder`, a copy of a run that will be at `new`."
-    settings = moved_settings(read_toml(folder / "config.toml"), new)
-    if (folder / "data").exists():
-        settings["data_path"] = str(new / "data")
-    elif settings.get("data_path") == str(new / "data"):
-        settings["data_path"] = ""
-    write_text(folder / "config.toml", tomli_w.dumps(settings))
-
 # %% ../nbs/10_estimator.ipynb #20efb4a1
 class _Settings:
     _kind: type[Config] | None = None
@@ -91,6 +75,22 @@ class _Settings:
 
     def __sklearn_clone__(self) -> Self:
         return type(self)(**deepcopy(self.settings))
+
+# %% ../nbs/10_estimator.ipynb #388189f9
+def run_at(out: PathLike) -> dict[str, str]:
+    "The settings that put a run in the folder `out`."
+    folder = user_path(out, "`out`, the run's folder,").absolute()
+    return {"output_dir": str(folder.parent), "model_name": folder.name}
+
+
+def _relocate(folder: Path, new: Path) -> None:
+    "Rewrite the settings in `folder`, a copy of a run that will be at `new`."
+    settings = moved_settings(read_toml(folder / "config.toml"), new)
+    if (folder / "data").exists():
+        settings["data_path"] = str(new / "data")
+    elif settings.get("data_path") == str(new / "data"):
+        settings["data_path"] = ""
+    write_text(folder / "config.toml", tomli_w.dumps(settings))
 
 # %% ../nbs/10_estimator.ipynb #4a62bd4c
 class Estimator(_Settings):

@@ -13,6 +13,7 @@ from scipy.stats import ttest_1samp
 from sklearn.linear_model import RidgeCV
 
 import mindeye_mem as mm
+from mindeye_mem.errors import InputError
 from mindeye_mem.targets.kinds import with_target
 
 PAST = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/past.py"))
@@ -249,3 +250,14 @@ def test_a_code_for_missing_is_no_value_and_errors_of_two_targets_have_no_mean()
     for name in ("size", "weight"):
         mm.cross_validate(RidgeCV(), trials, target=name, continuous=True).report(name)
     assert mm.table(["size", "weight"])["Run"].tolist() == ["size", "weight"]
+
+
+def test_a_memory_study_keeps_its_report_if_the_trace_is_refused(tmp_path, monkeypatch):
+    def refuse(*args, **settings):
+        raise InputError("Every run has the same order.")
+
+    monkeypatch.setattr("mindeye_mem.analysis.study_result.cross_validate", refuse)
+    trials = mm.simulate(trials=300, voxels=20, image_size=8)
+    study = mm.compare(trials, tmp_path / "study", "tiny", memories=["filter"], arms=[], seeds=1, max_steps=3)
+    assert study.earlier.empty
+    assert "cross-validation refuses: Every run has the same order." in (tmp_path / "study/report.html").read_text()

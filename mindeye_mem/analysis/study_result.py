@@ -27,7 +27,8 @@ from ..decoding.evaluate import cosine_hits, window_subsets
 from ..decoding.model import FittedDecoder
 from ..decoding.probing import lag_table, top1_hits
 from ..decoding.report import autocorrelation_plot, blur_section, retrieval_section
-from ..decoding.store import load_decoder, saved_choices
+from ..decoding.store import load_decoder
+from ..decoding.stored_linear import saved_choices
 from ..errors import InputError, quiet
 from ..eval.plots import plot_arms, plot_curves, plot_lags, render
 from ..eval.report import Section, readable, write_report

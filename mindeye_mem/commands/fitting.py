@@ -24,8 +24,8 @@ from ..datasets.write import check_new
 from ..decoding.api import Decoder
 from ..decoding.fit import fill_cache, fit_decoder, training_library
 from ..decoding.report import report
-from ..decoding.store import load_column, save_column
 from ..decoding.target_fit import fit_column, report_column
+from ..decoding.target_store import load_column, save_column
 from ..devices import CPU, default_device
 from ..errors import InputError, note, warn
 from ..eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network

@@ -30,8 +30,8 @@ from mindeye_mem.decoding.store import (
     save_library_choice,
     save_token_blends,
     saved_library_choice,
-    saved_scaler,
 )
+from .stored_data import saved_scaler
 from .task import DecodeTask, Targets
 from ..designs import DESIGNS
 from ..devices import quick_products

@@ -16,7 +16,7 @@ from ..data.provenance import Provenance
 from ..data.scaler import fit_scaler, load_scaler
 from ..data.splits import Split, hold_out, views
 from ..data.trials import Trials, check_trials
-from ..decoding.store import save_provenance
+from ..decoding.stored_data import save_provenance
 from ..devices import default_device
 from ..errors import InputError
 from ..estimator import TrialsEstimator
