@@ -89,7 +89,7 @@ def simulated():
 def v4():
     parts = mm.split(mm.fetch("v4"))
     for name in ("bf16", "fp32"):
-        row(f"V4 in {name}", parts, [mm.Decoder("small", cache_dir=name)], processor(name == "bf16"))
+        row(f"V4 in {name}", parts, [mm.Decoder("small", views=0, cache_dir=name)], processor(name == "bf16"))
 
 
 def full(folder):

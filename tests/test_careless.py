@@ -15,6 +15,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 import mindeye_mem as mm
+from mindeye_mem.errors import InputError
 
 
 @pytest.fixture
@@ -252,3 +253,39 @@ def test_a_fault_of_the_network_is_not_called_a_lost_rank(quick):
     assert "could not connect" in said
     assert "MASTER_PORT=none" in said
     assert "resume" not in said
+
+
+def test_scores_never_go_into_another_run_or_result(cli, run):
+    mm.Encoding("tiny").fit(run.split().train, out="other").report(run.split().test, metrics="psnr")
+    cli("cross-validate", "--data_path", "s", "--preset", "tiny", "--folds", 2, "--lags", 0, "--out", "folds")
+    for folder in ("other", "folds"):
+        before = saved(folder)
+        assert "never overwritten" in cli("eval", "r", "--metrics", "psnr", "--out", folder, status=2)
+        assert saved(folder) == before
+    shutil.copytree("s", "unread")
+    assert "a study's events" in cli("table", "other", "--out", "unread/events.csv", status=2)
+
+
+def test_two_models_of_one_column_do_not_share_a_report():
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame({"label": rng.choice(["a", "b"], 200), "hand": [0, 1] * 100, "run": np.arange(200) // 20})
+    train, _, test = mm.split(mm.read(betas=rng.normal(size=(200, 10)), events=events))
+    mm.Encoding(memory="none").fit(train, target="label").report(test, "scores", split_by="hand")
+    mm.Encoding(standardise_runs=True).fit(train, target="label").report(test, "scores")
+    assert {row["scored"] for row in saved("scores")["figures"]} == {"single trials"}
+    assert len(saved("scores/earlier-1")["figures"]) == 3
+
+
+def test_the_commands_say_whose_trials_they_use_and_how(cli):
+    cli("simulate", "--out", "two", "--subj", 1, 2, "--trials", 200, "--voxels", 20, "--image_size", 8)
+    printed = cli("train", "--data_path", "two", "--preset", "tiny", "--design", "encoding", "--model_name", "one")
+    assert "What each part adds: subject 1" in printed
+    assert "made from all its trials" in cli("generate", "runs/one", "--out", "together")
+    assert "made from all its trials" not in cli("generate", "runs/one", "--out", "each", "--no-average_repeats")
+    with pytest.raises(InputError, match="The log has no 'top1'"):
+        mm.plot_curves(pd.DataFrame({"epoch": [1], "train/loss": [1.0]}), "top1")
+
+
+def test_reading_one_of_several_subjects_is_said(cli):
+    cli("simulate", "--out", "two", "--subj", 1, 2, "--trials", 60, "--voxels", 5, "--image_size", 8)
+    assert "subject 1, of 2" in cli("inspect", "--data_path", "two")

@@ -75,7 +75,9 @@ def _mean_row(rows: pd.DataFrame) -> dict[str, object]:
             continue
         ends = {end: rows.get(f"{name} {end}", np.nan) for end in _ENDS}
         group = over_people(pd.DataFrame({"value": rows[name], **ends}))
-        lowest, highest = (0, 1) if name in _SHARES else (0 if metric == "absolute_error" else -np.inf, np.inf)
+        lowest, highest = (0, 1) if name in _SHARES else (0, np.inf)
+        if metric in ("pixcorr", "ssim"):
+            lowest, highest = (-1, 1)
         mean |= {name: group["value"]} | {f"{name} {end}": np.clip(group[end], lowest, highest) for end in _ENDS}
     if mean and one_pool and "Pool" in rows:
         mean["Pool"] = rows["Pool"].mean(skipna=False)

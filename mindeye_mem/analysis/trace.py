@@ -187,7 +187,8 @@ TRACE_QUESTION = "Is the past in the response?"
 def trace_verdict(table: pd.DataFrame) -> str:
     "Whether the past is in the response, and what overlap alone would give."
     if not len(table):
-        return f"{TRACE_QUESTION} Not measured: that needs a target that is decoded, in runs whose order varies."
+        needs = "a target that is decoded, in runs of three trials or more whose order varies"
+        return f"{TRACE_QUESTION} Not measured: that needs {needs}."
     rows = table[table["subject"] == main_row(table)["subject"]]
     earlier = rows[rows["lag"] > 0]
     found = earlier[earlier["trace"]]

@@ -44,6 +44,8 @@ def _betas(flags: dict[str, Any]) -> None:
     trials = betas(flags.pop("bids_dir"), out, **flags)
     step = "train" if trials.recording.stimuli is not None else "cross-validate --target COLUMN --out FOLDER"
     print(f"{trials}\nWritten to {out}. Next: mindeye_mem {step} --data_path {shlex.quote(out)}")
+    if step == "train":
+        print("That scores only the test split. In a small study, `cross-validate` says more: it scores every trial.")
 
 # %% ../../nbs/commands/04_making.ipynb #9b9d4088
 def _import(flags: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..analysis.table import as_markdown, table, write_table
 from .flags import only, print_results
 from ..data.trials import Trials
@@ -83,6 +85,17 @@ def _picture_maker(model: Any, flags: dict[str, Any]) -> Any:
     return model
 
 
+def _written(folder: Path) -> str:
+    "What a decoder's pictures were made from."
+    sources = pd.read_csv(folder / "sources.csv", keep_default_na=False)
+    text = f"Wrote blur/, sample/ and grid.png in {folder}."
+    if (sources["trials"] > 1).any():
+        text += " Each picture is made from all its trials together; --no-average_repeats makes one from each."
+    if (sources["source"] != "").any():
+        text += " A sample's detail is borrowed: see sources.csv."
+    return text
+
+
 def _generate(flags: dict[str, Any]) -> None:
     check_new(Path(flags["out"]))
     model, trials = _opened(flags, "decoder", "generator", "corrector", need_pictures=False)
@@ -90,7 +103,7 @@ def _generate(flags: dict[str, Any]) -> None:
     renders = suits_published_unclip(model._fitted) and "pictures" not in flags
     if isinstance(model, Decoder) and not (renders or only(RendererConfig, flags)):
         model.write(trials, flags["out"], flags.get("pictures"), **sampling)
-        print(f"Wrote blur/, sample/ and grid.png in {flags['out']}. A sample's detail is borrowed: see sources.csv.")
+        print(_written(user_path(flags["out"])))
         return
     if "pictures" in flags:
         raise InputError("--pictures is a decoder's library. It does not apply to a generator or to a renderer.")

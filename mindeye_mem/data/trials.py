@@ -130,7 +130,9 @@ class Trials:
             advice = self.recording.found.get(
                 "missing", "Give the events a stim_file column, and put the files in stimuli/."
             )
-            raise InputError(f"These trials have no pictures, which training and scoring need. {advice}")
+            raise InputError(
+                f"These trials have no pictures. {advice} To decode labels or values instead, give --target COLUMN."
+            )
         return self.recording.stimuli
 
     @property

@@ -22,10 +22,10 @@ from ..data.trials import Trials, combine
 from .nsd import download_advice, is_nsd, read_nsd
 from .nsd_official import is_official_nsd, read_official_nsd
 from .simulate import simulate
-from ..errors import InputError, listed, reading
+from ..errors import InputError, listed, note, reading
 from ..files import PathLike, cache_folder, user_path
 from ..presets import anchored
-from ..readers.bids import chosen_subjects
+from ..readers.bids import chosen_subjects, subject_folders
 from ..readers.images import is_image
 from ..readers.study import read_study
 from ..settings.data import SPLITTING, DataConfig
@@ -41,7 +41,12 @@ class Reader(NamedTuple):
 
 
 def _read_studies(config: DataConfig, need_pictures: bool, given: Mapping[str, Any]) -> Trials:
-    config = config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
+    if config.data_path:
+        root = Path(config.data_path)
+        config = config.changed(subj=chosen_subjects(root, config))
+        present = subject_folders(root)
+        if config.subj == [1] and 1 in present and len(present) > 1:
+            note(f"Reading subject 1, of {len(present)} in {root.name}. --subj chooses others, or all.")
     subjects = [read_study(config, subject, need_pictures, **given) for subject in config.subj]
     return combine(subjects, cache_folder(config.cache_dir))
 
@@ -191,5 +196,5 @@ def describe(config: DataConfig) -> str:
     lines = [f"{key}: {value}" for key, value in found.items()]
     lines += ["", repr(trials), "", pd.DataFrame(counts).to_string(index=False), "", f"Betas: {_statistics(trials)}"]
     if trials.recording.stimuli is None:
-        lines.append("No pictures were found: these trials serve to predict and pretrain, but not to train.")
+        lines.append("No pictures were found. Without them, decode a column of the events: --target COLUMN.")
     return "\n".join([*lines, missing]).strip()

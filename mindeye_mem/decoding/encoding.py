@@ -25,7 +25,8 @@ from .voxels import expected_betas, voxel_r2
 from ..errors import InputError
 from ..eval.images import QUICK_METRICS
 from ..eval.retrieval import POOL
-from ..files import PathLike, user_path
+from ..eval.scores import check_report_folder
+from ..files import PathLike
 from ..linear.model import LinearModel
 from ..presets import warn_of_idle
 from ..runs import Run
@@ -142,7 +143,8 @@ class Encoding(Decoder):
         if self._column is None:
             return super().report(trials, out, metrics, pool, split_by)
         _refuse_picture_options(metrics, pool)
-        return report_column(self._column, trials, user_path(out or self._home_of_reports()), split_by)
+        home = self._home_of_reports()
+        return report_column(self._column, trials, check_report_folder(out or home, home), split_by)
 
     def responses(self, pictures: Any, subject: Subject | None = None) -> Array:
         "See `Decoder.responses`."

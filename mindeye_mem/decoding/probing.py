@@ -108,4 +108,4 @@ def parts_table(fitted: FittedDecoder, trials: Trials, pool: int = POOL) -> pd.D
         rows.append(
             {"part": name, "top1": top_k(ranks, len(gallery.images), pool).mean(), "pixcorr": correlations.mean()}
         )
-    return pd.DataFrame(rows).assign(n=len(trials), pool=min(pool, len(gallery.images)))
+    return pd.DataFrame(rows).assign(subject=subject, n=len(trials), pool=min(pool, len(gallery.images)))

@@ -125,10 +125,10 @@ def _sample_scores(renderer: LibraryRenderer, trials: Trials) -> pd.DataFrame:
 
 def _sample_section(renderer: LibraryRenderer, trials: Trials, folder: Path) -> Section:
     text = (
-        f"Single {trials.name} trials, evenly spaced and not picked by score. Only the blur is decoded. A sample's "
-        f"detail is borrowed from the best-fitting of {len(renderer.library.images):,} other pictures and views, which "
-        "`mindeye_mem generate` names. What fades in the mean of the four best is a guess. The last row comes from "
-        "other trials' responses."
+        f"Subject {trials.subjects[0]}'s single {trials.name} trials, evenly spaced and not picked by score. Only the "
+        f"blur is decoded. A sample's detail is borrowed from the best-fitting of {len(renderer.library.images):,} "
+        "other pictures and views, which `mindeye_mem generate` names. What fades in the mean of the four best is a "
+        "guess. The last row comes from other trials' responses."
     )
     grid = save_picture(picture_grid(renderer, trials, SamplingConfig()), folder / "pictures.png")
     return Section("Seen and decoded", text, pictures=[grid], wide=True)
@@ -150,15 +150,26 @@ def parts_section(parts: pd.DataFrame) -> Section:
         f"Top-1 among {parts['pool'][0]}": parts["top1"].map("{:.1%}".format),
         "PixCorr": parts["pixcorr"].map("{:.3f}".format),
     }
-    text = "A part is switched off at test, and nothing is fitted again. The network's cosine is centred here."
-    return Section(f"What each part adds (n = {parts['n'][0]})", text, pd.DataFrame(table))
+    text = "A part is switched off at test, and nothing is fitted again."
+    if (parts["part"] == "The network alone").any():
+        text += " The network's cosine is centred here."
+    if parts["sampled"][0]:
+        text += " These trials are a sample, so the scores can differ from those of all."
+    title = f"What each part adds: subject {parts['subject'][0]}, single trials (n = {parts['n'][0]})"
+    return Section(title, text, pd.DataFrame(table))
 
 # %% ../../nbs/decoding/20_report.ipynb #e52f118a
 def _parts(fitted: FittedDecoder, trials: Trials, pool: int) -> pd.DataFrame:
     trials = trials[trials.table["subject"] == trials.subjects[0]]
-    first_showings = thinned(trials[~trials.table["image"].duplicated()], 300)
+    pictures = len(np.unique(trials.images))
     has_parts = fitted.choices and (fitted.history.num_past or fitted.network is not None)
-    parts = parts_table(fitted, first_showings, pool) if has_parts and len(first_showings) > 1 else pd.DataFrame()
+    if not has_parts or pictures < 2:
+        return pd.DataFrame()
+    is_sampled = len(trials) > 600
+    if is_sampled:
+        showing = trials.table.groupby("image").cumcount()
+        trials = thinned(trials[showing < 300 / pictures], 300)
+    parts = parts_table(fitted, trials, pool).assign(sampled=is_sampled)
     return parts if len(parts) > 1 else parts[:0]
 
 # %% ../../nbs/decoding/20_report.ipynb #d7de0ee0

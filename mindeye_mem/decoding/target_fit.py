@@ -114,7 +114,8 @@ def report_column(fitted: FittedColumn, trials: Trials, folder: Path, split_by: 
     row = main_row(results.scores)
     simulated = trials.recording.simulated
     verdict = f"For {fitted.config.target}, {row['split']} split{' (simulated)' * simulated}, {score_sentence(row)}"
-    of = fingerprint(fitted.provenance.facts["split"], fitted.config.target, trials.recording.digests[trials.rows])
+    settings = fitted.config.model_dump(exclude={*fitted.config.marked("place"), "model_name"})
+    of = fingerprint(fitted.provenance.facts["split"], settings, trials.recording.digests[trials.rows])
     results.add_to(folder, of, verdict=verdict)
     notes = [SIMULATED] * simulated + fitted.provenance.changes(trials)
     sections = outcome_sections(results.scores, results.trials, confusion_of(results.trials, fitted.model.target))

@@ -23,6 +23,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..errors import InputError, listed
 from .groups import GROUP
 from ..types import Array
 
@@ -38,6 +39,9 @@ def _axis(ax: Axes | None, size: tuple[float, float] = (5, 3)) -> Axes:
 # %% ../../nbs/eval/05_plots.ipynb #49335f47
 def plot_curves(log: pd.DataFrame, metric: str = "loss", ax: Axes | None = None) -> Axes:
     "One logged metric by epoch, for training and validation data."
+    logged = sorted({name.partition("/")[2] for name in log if name.startswith(("train/", "valid/"))})
+    if metric not in logged:
+        raise InputError(f"The log has no {metric!r}. It has: {listed(logged, 20) or 'nothing'}.")
     ax = _axis(ax)
     for split, label in {"train": "training", "valid": "validation"}.items():
         column = f"{split}/{metric}"

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['score_row', 'column_subsets', 'write_csv', 'Results', 'chosen_metrics', 'picture_figures', 'picture_collection',
-           'score_pictures', 'score', 'check_not_results']
+           'score_pictures', 'score', 'check_not_results', 'check_report_folder']
 
 # %% ../../nbs/eval/06_scores.ipynb #1764cf2a
 import itertools
@@ -219,4 +219,18 @@ def check_not_results(path: PathLike) -> Path:
     file = check_output(path)
     if file.name in ("trials.csv", "confusion.csv") and file.with_name("metrics.json").exists():
         raise InputError(f"{path} belongs to the report in its folder, and is never overwritten. Choose another name.")
+    if file.exists() and file.stem.lower().rpartition("_")[2] == "events":
+        raise InputError(f"{path} holds a study's events, and is never overwritten. Choose another name.")
     return file
+
+# %% ../../nbs/eval/06_scores.ipynb #4f725c76
+def check_report_folder(path: PathLike, home: Path) -> Path:
+    "The folder for a report on the run whose own reports go into `home`."
+    folder = user_path(path)
+    if folder.resolve() == home.resolve():
+        return folder
+    if (folder / "run.json").exists():
+        raise InputError(f"{path} is another run, and is never overwritten. Choose another --out.")
+    if (folder / "metrics.json").exists() and "of" not in read_json(folder / "metrics.json"):
+        raise InputError(f"{path} holds another kind of result, and is never overwritten. Choose another --out.")
+    return folder

@@ -165,6 +165,8 @@ def _variables(path: Path, trust: bool, key: str) -> dict[str, _Variable]:
         return _hdf5(path, key)
     if suffix == ".mat":
         return _new_matlab(path) if h5py.is_hdf5(path) else _old_matlab(path)
+    if suffix in (".zip", ".tar", ".tgz"):
+        raise InputError(f"{path} is an archive. Unpack it, and name the file or the folder in it.")
     raise InputError(f"{path} is of no known type. Expected NumPy, HDF5, MATLAB, or a brain image that nibabel reads.")
 
 # %% ../../nbs/readers/07_formats.ipynb #c15738d8

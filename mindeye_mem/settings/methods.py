@@ -109,7 +109,9 @@ class SamplingConfig(Config):
     raw: bool = option(False, "Use the generator's last weights, not their moving average.")
     best_of: int = option(1, "Draw so many samples, and keep the one that fits the brain best.", ge=1, le=1024)
     encoding: str = place("", "A run whose encoding model judges that fit (default: the decoder's own).")
-    average_repeats: bool = option(False, "One reconstruction for each picture, from all of its trials.")
+    average_repeats: bool = option(
+        False, "One reconstruction for each picture, from all of its trials (default: only in a decoder's `generate`)."
+    )
 
 
 class RendererConfig(Config):

@@ -154,5 +154,6 @@ def open_library(
         warn(f"Left out of the library, since they cannot be read: {listed(damaged, 20)}.")
     kept = foreign[(alike <= FOREIGN_COPY) & ~faint]
     if len(foreign):
-        note(f"The library takes {len(kept):,} of {len(foreign):,} pictures. Any other could be a held-out one.")
+        why = " The rest look like a held-out picture, or are too faint to tell." * (len(kept) < len(foreign))
+        note(f"The library takes {len(kept):,} of {len(foreign):,} pictures.{why}")
     return Library(joined, np.sort(np.concatenate([trained, view_images, kept])))
