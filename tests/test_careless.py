@@ -282,6 +282,9 @@ def test_the_commands_say_whose_trials_they_use_and_how(cli):
     assert "What each part adds: subject 1" in printed
     assert "made from all its trials" in cli("generate", "runs/one", "--out", "together")
     assert "made from all its trials" not in cli("generate", "runs/one", "--out", "each", "--no-average_repeats")
+
+
+def test_a_curve_that_was_not_logged_is_refused():
     with pytest.raises(InputError, match="The log has no 'top1'"):
         mm.plot_curves(pd.DataFrame({"epoch": [1], "train/loss": [1.0]}), "top1")
 

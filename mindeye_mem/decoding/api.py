@@ -42,7 +42,7 @@ from ..estimator import TrialsEstimator
 from ..eval.images import QUICK_METRICS
 from ..eval.plots import plot_pictures
 from ..eval.retrieval import POOL
-from ..eval.scores import check_report_folder, picture_collection
+from ..eval.scores import picture_collection
 from ..eval.statistics import Sampling, autocorrelation
 from ..files import PathLike, user_path
 from ..linear.fields import Features
@@ -172,8 +172,7 @@ class Decoder(TrialsEstimator):
 
         They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
         """
-        home = self._home_of_reports()
-        folder = check_report_folder(out or report_folder(self._fitted, trials, home), home)
+        folder = report_folder(self._fitted, trials, self._home_of_reports(), out)
         report(self._fitted, trials, folder, metrics, pool, split_by)
         return folder / "report.html"
 

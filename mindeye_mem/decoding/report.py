@@ -34,9 +34,10 @@ from ..errors import InputError, each_warning_once, warn
 from ..eval.plots import plot_autocorrelation, plot_lags, render, render_pictures
 from ..eval.report import Section, figure_sections, write_report
 from ..eval.retrieval import POOL
-from ..eval.scores import Results
+from ..eval.scores import Results, check_report_folder
 from ..eval.sections import curves, examples, save_picture, true_pictures
 from ..eval.statistics import Sampling, autocorrelation
+from ..files import PathLike
 from ..memories import folder_name
 from ..settings.decoder import FitConfig
 from ..settings.methods import SamplingConfig
@@ -197,8 +198,10 @@ def _history_section(fitted: FittedDecoder, trials: Trials, pool: int) -> Sectio
     return Section("History", text, pictures=pictures)
 
 # %% ../../nbs/decoding/20_report.ipynb #f5831ec3
-def report_folder(fitted: FittedDecoder, trials: Trials, run_folder: Path) -> Path:
-    "Where a report goes by default: into `run_folder`, or else into a new folder within it."
+def report_folder(fitted: FittedDecoder, trials: Trials, run_folder: Path, out: PathLike | None = None) -> Path:
+    "Where a report goes: into `out`, or into `run_folder`, or else into a new folder within that."
+    if out:
+        return check_report_folder(out, run_folder)
     fitted.check(trials)
     digest = scored_digest(trials)
     if digest == fitted.provenance.facts.get("test", digest):

@@ -20,6 +20,7 @@ from ..data.new_betas import check_run_scales
 from ..data.provenance import Provenance
 from ..data.splits import Split, views
 from ..data.trials import Trials
+from .scorable import deciding_settings
 from .target_model import FittedColumn, TargetModel, fit_target_model
 from ..errors import InputError, listed
 from ..eval.groups import main_row, with_group_scores
@@ -114,7 +115,7 @@ def report_column(fitted: FittedColumn, trials: Trials, folder: Path, split_by: 
     row = main_row(results.scores)
     simulated = trials.recording.simulated
     verdict = f"For {fitted.config.target}, {row['split']} split{' (simulated)' * simulated}, {score_sentence(row)}"
-    settings = fitted.config.model_dump(exclude={*fitted.config.marked("place"), "model_name"})
+    settings = deciding_settings(fitted.config)
     of = fingerprint(fitted.provenance.facts["split"], settings, trials.recording.digests[trials.rows])
     results.add_to(folder, of, verdict=verdict)
     notes = [SIMULATED] * simulated + fitted.provenance.changes(trials)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..data.splits import shared_images
 from ..data.trials import Trials
-from .plots import plot_curves, render
+from .plots import logged_metrics, plot_curves, render
 from .report import Section
 from ..files import atomic
 from ..runs import Run
@@ -76,7 +76,7 @@ def save_picture(picture: Image, path: Path) -> Image:
 def curves(run: Run, metrics: Sequence[str], folder: Path) -> list[Section]:
     "The run's training curves, if it has a log. The first is also saved as `curves.png`."
     log = pd.DataFrame(run.log)
-    logged = [metric for metric in metrics if f"train/{metric}" in log or f"valid/{metric}" in log]
+    logged = [metric for metric in metrics if metric in logged_metrics(log)]
     pictures = [render(partial(plot_curves, log, metric), run.facts.get("simulated", False)) for metric in logged]
     if not pictures:
         return []

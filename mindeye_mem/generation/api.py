@@ -24,7 +24,6 @@ from ..decoding.report import report_folder
 from ..errors import InputError
 from ..estimator import Estimator
 from ..eval.images import QUICK_METRICS
-from ..eval.scores import check_report_folder
 from ..files import PathLike
 from .fit import fit_corrector, fit_generator
 from .renderer import RendererRun
@@ -71,8 +70,7 @@ class _Pictures(ABC):
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
-        home = self._home_of_reports()
-        folder = check_report_folder(out or report_folder(chain.fitted, trials, home), home)
+        folder = report_folder(chain.fitted, trials, self._home_of_reports(), out)
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 
