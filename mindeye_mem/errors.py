@@ -6,12 +6,14 @@
 __all__ = ['MindEyeError', 'InputError', 'Stopped', 'reading', 'note', 'warn', 'progress', 'quiet', 'listed', 'size_text',
            'each_warning_once']
 
-# %% ../nbs/00_errors.ipynb #c90a1ab2
+# %% ../nbs/00_errors.ipynb #b56d9787
 import io
 import logging
 import os
+import re
 import sys
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,9 +40,9 @@ class Stopped(MindEyeError):
 
     status = 75
 
-# %% ../nbs/00_errors.ipynb #a9af7062
+# %% ../nbs/00_errors.ipynb #0080c32b
 @contextmanager
-def reading(what: object, advice: str = "It may be damaged or cut short: copy or download it again.") -> Iterator[None]:
+def reading(what: object, advice: str = "") -> Iterator[None]:
     "Turn a library's failure to read `what` into an `InputError`."
     try:
         yield
@@ -51,7 +53,9 @@ def reading(what: object, advice: str = "It may be damaged or cut short: copy or
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         cause = cause.rstrip(".") if len(cause) <= 300 else cause[:300].rsplit(" ", 1)[0] + " [...]"
-        raise InputError(f"Cannot read {what}: {cause}. {advice}") from error
+        if isinstance(error, EOFError | zlib.error) or re.search(r"truncated|\bCRC\b", cause):
+            advice = "It is damaged or cut short: copy or download it again."
+        raise InputError(f"Cannot read {what}: {cause}. {advice}".rstrip()) from error
 
 # %% ../nbs/00_errors.ipynb #e766e337
 class _Stderr(logging.Handler):

@@ -86,7 +86,7 @@ def spm(rows):
     rows = iter(rows)
     for number, name in enumerate(regressors, 1):
         image = nifti(volumes(next(rows)[None] if "bf" in name else np.ones((1, 12)))[..., 0])
-        image.header["descrip"] = f"spm_spm:beta ({number:04}) - Sn(1) {name}"
+        image.header["descrip"] = f"spm_spm:beta ({number:04}) - Sn({1 + (number > 4)}) {name}"
         yield f"betas/beta_{number:04}.nii", image
     yield "betas/ResMS.nii", image
 
@@ -136,7 +136,7 @@ def test_lists_and_patterns_of_files(cli):
         put(f"s/{name}.npy", rows)
     assert is_right(mm.read("s", betas=["pre.npy", Path("s/post.npy")]))
     assert is_right(mm.read("s", betas="r*.npy"))
-    assert "cannot be told" in cli("inspect", "--data_path", "s", "--betas", "p*.npy", status=2)
+    assert "in their order" in cli("inspect", "--data_path", "s", "--betas", "p*.npy", status=2)
     assert "sorted as text" in cli("inspect", "--data_path", "s", "--betas", "r1.npy", "r10.npy", "r2.npy", status=2)
     put("s/pre.npy", BETAS[:4])
     put("s/post.npy", BETAS[4:])

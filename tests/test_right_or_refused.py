@@ -274,3 +274,96 @@ def test_a_run_on_another_scale_is_refused_unless_runs_are_standardised():
     with pytest.raises(mm.InputError, match="times as much as the others"):
         mm.Ridge("tiny").fit(train)
     assert mm.Encoding("tiny", standardise_runs=True).fit(train).evaluate(test)["value"][0] > 0.5
+
+
+SPREADS = {
+    "angles near 0": (lambda rng: rng.normal(0, 35, 240), {"period": 360}),
+    "two directions": (lambda rng: rng.normal(0, 15, 240) + 170 * (rng.random(240) < 0.3), {"period": 360}),
+    "mostly one angle": (lambda rng: 45.0 * rng.integers(4, size=240) * (rng.random(240) < 0.3), {"period": 180}),
+    "a long tail": (lambda rng: rng.lognormal(0, 0.8, 240), {"continuous": True}),
+    "mostly the lowest rating": (lambda rng: 1.0 + rng.poisson(0.4, 240), {"continuous": True}),
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+def test_a_weak_signal_is_no_worse_than_the_best_blind_guess(spread):
+    rng = np.random.default_rng(0)
+    draw, kind = SPREADS[spread]
+    values = draw(rng)
+    betas = 0.1 * np.outer(values / values.std(), rng.normal(size=40)) + 2 * rng.normal(size=(240, 40))
+    trials = mm.read(betas=betas, events=pd.DataFrame({"run": np.arange(240) // 80, "value": values}))
+    row = mm.cross_validate(mm.Encoding(memory="none"), trials, target="value", lags=0, **kind).scores.iloc[0]
+    assert row["value"] < 1.05 * row["chance"]
+
+
+@pytest.mark.parametrize(
+    ("values", "code", "kind"),
+    [
+        (np.linspace(0, 179, 120), 999, {"period": 180}),
+        (np.arange(120) * 3, -1, {"period": 360}),
+        (np.arange(120) % 7 + 1, 9, {"continuous": True}),
+        (np.linspace(0.3, 2, 120), -1, {"continuous": True}),
+        (np.linspace(0, 100, 120), 888, {"continuous": True}),
+    ],
+)
+def test_a_code_for_no_answer_is_refused(values, code, kind):
+    answers = np.random.default_rng(0).permutation(np.where(np.arange(120) % 10 == 5, code, values))
+    events = pd.DataFrame({"run": np.arange(120) // 40, "answer": answers})
+    with pytest.raises(mm.InputError, match=f"--rows 'answer!={code}'"):
+        mm.cross_validate(Ridge(), mm.read(betas=BETAS[:120], events=events), target="answer", **kind)
+    answered = mm.read(betas=BETAS[:120], events=events, rows=f"answer!={code}")
+    result = mm.cross_validate(Ridge(), answered, target="answer", **kind)
+    assert len(result.trials) == 108
+    assert any(note.startswith("12 of 120 trials are left out") for note in result.notes)
+
+
+@pytest.mark.parametrize("factor", [1e-7, 0.02, 0.1])
+def test_a_voxel_that_comes_alive_does_no_harm(encoding, factor):
+    betas = BETAS.copy()
+    betas[:120, 0] *= factor
+    train, _, test = parts(betas)
+    model = mm.Encoding("tiny").fit(train)
+    assert model.evaluate(test, [])["value"][0] > encoding.evaluate(parts().test, [])["value"][0] - 0.08
+    assert np.allclose(model.live()(betas[120]).image, model.predict(test[:1]).image, atol=1e-5)
+
+
+def test_a_broken_test_trial_does_not_change_the_maps():
+    betas = BETAS + 1000
+    train, _, test = parts(betas)
+    model = mm.Encoding("tiny").fit(train)
+    betas[125] = 0
+    assert abs(model.r2(trials=parts(betas).test).mean() - model.r2(trials=test).mean()) < 0.02
+
+
+def test_features_go_by_the_names_of_their_pictures():
+    shown = np.random.default_rng(0).permutation(50)
+    names = [f"img{number:02}.png" for number in range(50)]
+    events = pd.DataFrame({"run": np.arange(50) // 10, "stim_file": np.array(names)[shown]})
+    trials = mm.read(betas=PATTERNS[shown], events=events)
+    features = PICTURES.reshape(50, 16) / 255
+    table = pd.DataFrame(features, names)
+    table.to_csv("unnamed.csv")
+    np.savez("named.npz", features=features, stim_file=names)
+    np.savez("counted.npz", features=features[shown], trial=np.arange(50))
+    for target in (table, "unnamed.csv", "named.npz", "counted.npz"):
+        assert mm.cross_validate(Ridge(), trials, target=target).score > 0.9
+    np.save("nameless.npy", features)
+    with pytest.raises(mm.InputError, match="order of the trials or of those names"):
+        mm.cross_validate(Ridge(), trials, target="nameless.npy")
+
+
+@pytest.mark.parametrize("target", [[], ["--target", "kind"]])
+def test_looking_at_a_run_does_not_change_it(target, cli):
+    Path("s").mkdir()
+    np.save("s/betas.npy", BETAS)
+    np.save("s/stimuli.npy", PICTURES.repeat(2, 1).repeat(2, 2))
+    EVENTS.assign(kind=SHOWN % 2, odd=np.arange(150) % 2).to_csv("s/events.csv", index=False)
+    cli("train", "--data_path", "s", "--preset", "tiny", "--design", "encoding", "--model_name", "a", *target)
+    own = {path: path.read_bytes() for path in Path("runs/a").iterdir()}
+    listed = mm.table("runs/a")
+    for looking in (["--split", "train"], ["--rows", "odd=1"]):
+        cli("eval", "runs/a", *looking, *([] if target else ["--metrics", "pixcorr"]))
+    assert all(path.read_bytes() == content for path, content in own.items())
+    model = mm.load("runs/a")
+    assert model.report(model.split().test).parent.name == "a"
+    assert mm.table("runs/a").equals(listed)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #814a68cb
+# %% ../../nbs/analysis/06_cross_validation.ipynb #456f3682
 import itertools
 import math
 from collections import defaultdict
@@ -23,7 +23,7 @@ from .regions import read_regions, regions_of
 from .result import CrossValidation
 from .trace import group_trace, trace_table, trace_verdict
 from ..data.known import learned_from, splits_of
-from ..data.trials import Trials, check_trials, marked_blank, of_subject, with_voxels
+from ..data.trials import Trials, check_trials, of_subject, with_voxels
 from ..decoding.api import Decoder
 from ..designs import DESIGNS
 from ..devices import quick_products, single_thread
@@ -37,11 +37,11 @@ from ..eval.sections import SIMULATED
 from ..files import user_path
 from ..presets import warn_of_idle
 from ..settings.analysis import CrossValidationConfig
-from ..targets.kinds import Target, with_target
+from ..targets.kinds import Target, left_out, with_target
 from ..train.team import join_team
 from ..types import Array
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #3058f8f2
+# %% ../../nbs/analysis/06_cross_validation.ipynb #bfab4e1a
 def _design_notes(plan: Plan) -> list[str]:
     trials = plan.trials
     notes = [SIMULATED] if trials.recording.simulated else []
@@ -59,16 +59,6 @@ def _design_notes(plan: Plan) -> list[str]:
     if "caveat" in trials.recording.found:
         notes.append(trials.recording.found["caveat"])
     return notes
-
-
-def _left_out(trials: Trials, scored: Trials, target: Target) -> list[str]:
-    count = (~marked_blank(trials)).sum() - len(scored)
-    if target.features is None or not count:
-        return []
-    sentence = f"{count} trials have no target, and are left out."
-    if target.has_classes:
-        sentence += " A cell that says n/a, none, null or - counts as empty."
-    return [sentence]
 
 
 def _sizes(parts: Mapping[str, Trials], keep: int) -> list[str]:
@@ -98,7 +88,7 @@ def _score_verdict(row: pd.Series, plans: Sequence[Plan], permutations: int) -> 
         return f"{verdict} There is no p-value: no order that the design allows would change the score."
     return f"{verdict} p = {row['p']:.3g}, from {permutations:,} permutations."
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #7d240882
+# %% ../../nbs/analysis/06_cross_validation.ipynb #5f76f95b
 @dataclass(frozen=True)
 class _Subject:
     "One subject's plan, and then each fold's fit."
@@ -126,7 +116,7 @@ def _planned(
     parts = {"": scored}
     if regions is not None:
         parts |= {name: with_voxels(scored, voxels) for name, voxels in read_regions(regions, scored).items()}
-    notes = _design_notes(plan) + _left_out(shown, scored, target) + _sizes(parts, config.voxels)
+    notes = _design_notes(plan) + left_out(shown, scored) + _sizes(parts, config.voxels)
     return _Subject(plan, parts, subsets, notes, fits={name: [] for name in parts})
 
 # %% ../../nbs/analysis/06_cross_validation.ipynb #87060d12

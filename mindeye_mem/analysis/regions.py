@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['read_regions', 'regions_of']
 
-# %% ../../nbs/analysis/01_regions.ipynb #f7706a2f
+# %% ../../nbs/analysis/01_regions.ipynb #15d00062
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -22,9 +23,9 @@ from ..files import user_path
 from ..readers.masks import on_grid, read_map
 from ..types import Array, Subject, subject_text
 
-# %% ../../nbs/analysis/01_regions.ipynb #ca9c1304
-def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
-    "The value at each column of the betas, and all positive values, also those outside the betas' mask."
+# %% ../../nbs/analysis/01_regions.ipynb #015f210a
+def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, dict[int, str]]:
+    "The value at each column of the betas; and all positive values, also outside the betas' mask, with any names."
     subject = trials.subjects[0]
     source = user_path(source) if isinstance(source, str | os.PathLike) else source
     found = read_map(source, f"The region {name}")
@@ -32,9 +33,10 @@ def _by_voxel(source: Any, name: str, trials: Trials) -> tuple[Array, Array]:
     count = trials.recording.voxels[subject]
     if (found.values % 1).any():
         raise InputError(f"The region {name} has fractions, as a probability map has. Threshold it to 0 and 1.")
-    levels = np.unique(found.values[found.values > 0])
-    of_a_hemisphere = found.lists_vertices or (found.hemisphere and grid and grid.hemispheres)
-    if found.values.shape == (count,) and not of_a_hemisphere:
+    levels = {int(level): found.names.get(int(level), "") for level in np.unique(found.values[found.values > 0])}
+    on_a_surface = grid and (grid.hemispheres or grid.surface is not None)
+    has_places = found.lists_vertices or ((found.hemisphere or found.places is not None) and on_a_surface)
+    if found.values.shape == (count,) and not has_places:
         return found.values, levels
     if grid is None:
         raise InputError(
@@ -64,7 +66,7 @@ def _named(regions: Any) -> Mapping[Any, Any]:
         raise InputError("Two masks have the same file name, which would name both regions. Rename one.")
     return named
 
-# %% ../../nbs/analysis/01_regions.ipynb #8563ad1e
+# %% ../../nbs/analysis/01_regions.ipynb #4f503f4f
 def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
     "Each region's columns of the betas. `regions` is an atlas, a list of masks, or a dict of masks by name."
     regions = _named(regions)
@@ -76,8 +78,11 @@ def read_regions(regions: Any, trials: Trials) -> dict[str, Array]:
         if count > 1000:
             raise InputError(f"{listed(regions)} give {count:,} regions or more. The limit is 1,000.")
         if len(levels) > 1:
-            prefix = name if len(regions) > 1 else "region"
-            found |= {f"{prefix} {level:.0f}": np.flatnonzero((values == level) & varies) for level in levels}
+            uses = Counter(levels.values())
+            for level, label in levels.items():
+                parts = [name if len(regions) > 1 else "" if label else "region", label]
+                parts.append("" if label and uses[label] == 1 else level)
+                found[" ".join(map(str, filter(None, parts)))] = np.flatnonzero((values == level) & varies)
         else:
             found[str(name)] = np.flatnonzero((values > 0) & varies)
     empty = [name for name, voxels in found.items() if not len(voxels)]

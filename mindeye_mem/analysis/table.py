@@ -18,9 +18,9 @@ from ..eval.groups import GROUP, over_people
 from ..eval.images import TWO_WAY
 from ..eval.report import metric_name
 from ..eval.scores import check_not_results, write_csv
-from ..files import PathLike, protect, read_json, user_path, write_text
+from ..files import PathLike, read_json, user_path, write_text
 
-# %% ../../nbs/analysis/07_table.ipynb #1649ff17
+# %% ../../nbs/analysis/07_table.ipynb #4971d830
 _RETRIEVAL = [f"{kind}{way}_top1" for kind in ("", "cosine_") for way in ("brain_to_image", "image_to_brain")]
 _ACCURACIES = ["accuracy", "balanced_accuracy"]
 _METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, *_ACCURACIES, "absolute_error"]
@@ -35,7 +35,7 @@ def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
             f"{folder} has no metrics.json. Expected a run or a report; score a run with `mindeye_mem eval`."
         )
     with reading(path, "Expected the metrics.json of a decoder, a generator or a cross-validation."):
-        scores = pd.DataFrame(read_json(protect(path))["figures"]).dropna(subset="value")
+        scores = pd.DataFrame(read_json(path)["figures"]).dropna(subset="value")
         kinds = list(dict.fromkeys(scores["scored"]))
     if "arm" in scores:
         raise InputError(f"{folder} is a memory study, which has its own table. Score the runs in its folder `arms`.")

@@ -21,11 +21,21 @@ from ..readers.columns import number_of
 from ..readers.run_tables import events_for
 from ..settings.data import BetasConfig
 
-# %% ../../nbs/bold/04_lone.ipynb #bd705101
+# %% ../../nbs/bold/04_lone.ipynb #37caa132
 def _lines(path: Path, marks: str = r"\s+") -> list[list[str]]:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return []
     return [re.split(marks, line.strip()) for line in read_text(path).split("\n") if line.strip()]
+
+
+def _is_afni(path: Path) -> bool:
+    lines = _lines(path) if path.is_file() else []
+    if not lines or not all(re.fullmatch(r"\*|-?[\d.]+([*:][-\d.,]+)*", cell) for line in lines for cell in line):
+        return False
+    rows = [[number_of(cell) for cell in line] for line in lines]
+    if all(len(row) == 3 for row in rows) and not np.isnan(rows).any():
+        return all(first < second < third and third > 1 for first, second, third in rows)
+    return path.suffix.lower() == ".1d" or {len(row) for row in rows} != {2}  # two are a volume's label and run
 
 
 def _fsl_table(path: Path) -> pd.DataFrame | None:
@@ -42,9 +52,14 @@ def _fsl_table(path: Path) -> pd.DataFrame | None:
     places = {column: place for column, place in zip(("session", "run"), place_in_time(path)) if place}
     return table[table["weight"] != 0].assign(**places)
 
-# %% ../../nbs/bold/04_lone.ipynb #71f5fcbb
+# %% ../../nbs/bold/04_lone.ipynb #49cf5e7f
 def fsl_events(paths: Sequence[Path]) -> pd.DataFrame | None:
     "The events in FSL's files, if that is what these are."
+    for path in filter(_is_afni, paths):
+        raise InputError(
+            f"{path} looks like one of AFNI's timing files, with a run's onsets on each line. Give --events a table "
+            "with the columns onset, duration and trial_type. For a joined scan, count the onsets from its start."
+        )
     tables = [_fsl_table(path) if path.is_file() else None for path in paths]
     if len(paths) == 1 and tables[0] is None:
         return None

@@ -21,7 +21,7 @@ from ..readers.images import open_image
 from ..settings.data import BetasConfig
 from ..types import Array
 
-# %% ../../nbs/bold/02_scans.ipynb #7d6413a3
+# %% ../../nbs/bold/02_scans.ipynb #fd3016b0
 @dataclass(frozen=True, eq=False)
 class Scan:
     "One run: its volumes in a file, when each was taken, and the files that go with it."
@@ -42,9 +42,9 @@ class Scan:
     @property
     def seconds(self) -> float:
         "How long the run lasts."
-        return self.tr * len(self.times)
+        return self.tr * len(self.times) + (self.times[0] if self.times[0] >= self.tr else 0)
 
-# %% ../../nbs/bold/02_scans.ipynb #c39414a2
+# %% ../../nbs/bold/02_scans.ipynb #7591ae15
 def header_tr(path: Path) -> float:
     "The TR in an image's header, in seconds; 0 if it states no unit."
     import nibabel
@@ -59,11 +59,24 @@ def header_tr(path: Path) -> float:
     return float(image.header.get_zooms()[3]) * seconds_each if len(image.shape) > 3 else 0
 
 
+def _even_times(path: Path, times: Array, count: int) -> Array:
+    if len(times) != count:
+        raise InputError(f"{path.name} has {count} volumes, but the VolumeTiming of its sidecar lists {len(times)}.")
+    if np.ptp(np.diff(times)) > 0.01:
+        raise InputError(
+            f"The VolumeTiming of {path.name} is uneven, as in a clustered acquisition, and the models here need one "
+            "TR. Estimate the betas with a tool that takes each volume's time; they can then be read as they are."
+        )
+    return times
+
+
 def volume_times(path: Path, sidecar: Mapping[str, Any], config: BetasConfig) -> Array:
     "When each of a scan's volumes was taken."
     shape: Sequence[int] = getattr(open_image(path), "shape", ())
     if len(shape) != 4 or shape[3] < 3:
         raise InputError(f"{path} has shape {shape}. Expected a 4-D series of volumes.")
+    if sidecar.get("VolumeTiming"):
+        return _even_times(path, np.array(sidecar["VolumeTiming"], float), shape[3])
     tr = config.tr or sidecar.get("RepetitionTime")
     in_header = header_tr(path)
     if tr is None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['timed_events']
 
-# %% ../../nbs/bold/05_timing.ipynb #a072554f
+# %% ../../nbs/bold/05_timing.ipynb #e68fac76
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import pandas as pd
 from .scans import Scan
 from ..errors import InputError, listed, note, warn
 from ..readers.bids import place_in_time
-from ..readers.columns import find_columns, number_of, text_of
+from ..readers.columns import find_columns, numbers_of, text_of, texts_of
 from ..readers.events import blank_rows, clean_events, label_of
 from ..readers.pairing import own_rows
 from ..readers.pictures import PictureFolder, with_picture_column
@@ -24,7 +24,7 @@ from ..readers.run_tables import joined_cells, named_cells
 from ..settings.data import BetasConfig
 from ..types import Subject
 
-# %% ../../nbs/bold/05_timing.ipynb #f46e1484
+# %% ../../nbs/bold/05_timing.ipynb #c3a8e1df
 def _rows_of(scan: Scan, cells: pd.DataFrame, place_columns: dict[Any, object]) -> pd.DataFrame:
     "The rows of a table of several runs that are this scan's."
     for role, place in zip(("session", "run"), place_in_time(scan.path)):
@@ -37,7 +37,7 @@ def _rows_of(scan: Scan, cells: pd.DataFrame, place_columns: dict[Any, object]) 
 
 
 def _scan_cells(scan: Scan, scans: Sequence[Scan], subject: Subject, config: BetasConfig) -> pd.DataFrame:
-    cells = named_cells(scan.events, config) if isinstance(scan.events, Path) else scan.events.map(text_of)
+    cells = named_cells(scan.events, config) if isinstance(scan.events, Path) else scan.events.apply(texts_of)
     cells = own_rows(cells, subject, config.columns)
     found = find_columns(cells, config.columns)
     place_columns = {role: found[role] for role in ("session", "run") if role in found}
@@ -47,9 +47,9 @@ def _scan_cells(scan: Scan, scans: Sequence[Scan], subject: Subject, config: Bet
             raise InputError(f"{scan.path.name} shares its run's number with another scan. Give each its own events.")
         cells = _rows_of(scan, cells, place_columns)
     if "onset" in found:
-        cells = cells.sort_values(found["onset"], key=lambda onsets: onsets.map(number_of), kind="stable")
+        cells = cells.sort_values(found["onset"], key=lambda onsets: numbers_of(onsets, are_times=True), kind="stable")
 
-    places = cells[list(place_columns.values())].replace("", None).dropna()
+    places = cells[list(place_columns.values())].map(text_of).replace("", None).dropna()
     count = len(places.drop_duplicates()) if place_columns else 1
     interleaved = (places != places.shift()).any(axis=1).sum() > count
     if count > 1 and (len(scans) > 1 or interleaved):
@@ -118,7 +118,7 @@ def _with_durations(events: pd.DataFrame, scans: Sequence[Scan]) -> pd.DataFrame
         note(f"{missing.sum()} trials have no duration, and get that of the others. The first is {missing.idxmax()}.")
     return events.assign(duration=durations)
 
-# %% ../../nbs/bold/05_timing.ipynb #d3f44f51
+# %% ../../nbs/bold/05_timing.ipynb #2de1451e
 def _without_doubles(events: pd.DataFrame) -> pd.DataFrame:
     copies = events.duplicated()
     if (copies & events["chosen"]).any():
@@ -143,7 +143,7 @@ def _modelled(events: pd.DataFrame) -> pd.DataFrame:
         return events[chosen | ((events["stim_file"] != "") & ~at_a_trial)]
 
     texts = events.select_dtypes(exclude=["number", "bool"]).map(lambda cell: str(cell).lower())
-    is_rest = texts.isin(["rest", "fix", "fixation", "baseline", "blank", "iti", "isi"]).any(axis=1)
+    is_rest = texts.isin(["rest", "fix", "fixation", "baseline", "blank", "null", "iti", "isi"]).any(axis=1)
     is_rest |= events.get("trial_type", pd.Series("", events.index)).isna()
     as_long = events["duration"].between(events["duration"][chosen].min() / 2, events["duration"][chosen].max() * 2)
     within_a_trial = at_a_trial | (events["onset"] < trial_ends.ffill())

@@ -43,10 +43,16 @@ def unit_rows(rows: Array) -> Array:
     standardised = centred / centred.std(0).clip(1e-6)
     return np.asarray(standardised / np.linalg.norm(standardised, axis=1, keepdims=True).clip(1e-3))
 
-# %% ../../nbs/data/10_neighbours.ipynb #388b13e2
+# %% ../../nbs/data/10_neighbours.ipynb #444b6790
 class _Likeness(NamedTuple):
     excess: float
     z: float
+
+
+def _count_once(images: Array, pairs: Array) -> Array:
+    "Which pairs show one picture twice, or two pictures for the first time."
+    shown = pd.DataFrame(np.sort(images[pairs], axis=1))
+    return np.asarray(~shown.duplicated() | (shown[0] == shown[1]))
 
 
 def _likeness(
@@ -54,15 +60,14 @@ def _likeness(
     images: Array,  # (trials,)
     pairs: Array,  # (pairs, 2), positions among the trials
 ) -> _Likeness:
-    shown = pd.DataFrame(np.sort(images[pairs], axis=1))
-    pairs = pairs[~shown.duplicated() | (shown[0] == shown[1])]
+    count = _count_once(images, pairs).sum()
     usual = cosines[np.triu_indices(len(cosines), 1)]
-    if len(pairs) < 2 or usual.std() < 1e-6:
+    if count < 2 or usual.std() < 1e-6:
         return _Likeness(0, 0)
     excess = cosines[pairs[:, 0], pairs[:, 1]].mean() - usual.mean()
-    return _Likeness(excess, excess / usual.std() * len(pairs) ** 0.5)
+    return _Likeness(excess, excess / usual.std() * count**0.5)
 
-# %% ../../nbs/data/10_neighbours.ipynb #d67796b0
+# %% ../../nbs/data/10_neighbours.ipynb #2fc9cc2b
 def reach(trials: Trials, describe: Describe) -> int:
     "Up to which lag labelled trials of one run are alike, though they show different pictures."
     positions = np.arange(len(trials))
@@ -80,6 +85,7 @@ def reach(trials: Trials, describe: Describe) -> int:
         together = (runs[first] == runs[second]) & (positions[second] - positions[first] == lag)
         differ = sample.images[first] != sample.images[second]
         pairs = np.column_stack([first, second])[together & differ]
+        pairs = pairs[_count_once(sample.images, pairs)]
         needed_z = 3 if lag == 1 else 2  # once there are blocks, it is safer to overrate their length
         if _likeness(cosines, sample.images, pairs).z < needed_z:
             return lag - 1

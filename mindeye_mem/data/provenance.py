@@ -61,7 +61,7 @@ def _follows_settings(parts: Split, source: DataConfig) -> bool:
         return False
     return all(np.array_equal(given.rows, drawn.rows) for given, drawn in zip(parts, usual))
 
-# %% ../../nbs/data/11_provenance.ipynb #b18ce18f
+# %% ../../nbs/data/11_provenance.ipynb #0d3aa5af
 @dataclass(eq=False)
 class Provenance:
     "What a fit knows of its data."
@@ -147,6 +147,18 @@ class Provenance:
         if "imported" in self.facts and trials.recording.is_nsd:  # published weights have seen NSD's training set
             learned |= (trials.table["split"] == "train").to_numpy()
         return np.asarray(learned)
+
+    def is_own_test(self, trials: Trials) -> bool:
+        "Whether these are the fit's test trials, all of them, as it read them. Imported weights claim any."
+        check_trials(trials)
+        if not len(self.table):
+            return True
+        digests = trials.recording.digests
+        tested = self.table["digest"][self.table["split"] == "test"]
+        source = trials.recording.source
+        same_rows = not source or source.get("rows", []) == self.source.rows
+        is_all = np.array_equal(np.sort(digests[trials.rows]), np.sort(tested))
+        return same_rows and (is_all or (len(trials.labelled) > 0 and scored_digest(trials) == self.facts.get("test")))
 
     def changes(self, trials: Trials) -> list[str]:
         "A sentence if the betas of trials that it knows have changed since the fit."

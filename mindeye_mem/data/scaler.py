@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Scaler', 'fit_scaler', 'load_scaler']
 
-# %% ../../nbs/data/06_scaler.ipynb #a217a3ec
+# %% ../../nbs/data/06_scaler.ipynb #313deefe
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from safetensors.numpy import load_file, save
@@ -18,13 +18,14 @@ from ..errors import InputError, listed, note, reading
 from ..files import PathLike, atomic, natural
 from ..types import Array, Subject, subject_label
 
-# %% ../../nbs/data/06_scaler.ipynb #820f4960
+# %% ../../nbs/data/06_scaler.ipynb #e25d407f
 @dataclass(frozen=True, eq=False)
 class Scaler:
     "Each subject's voxel means and gains (one over the deviation). A dropped voxel has gain 0."
 
     means: dict[Subject, Array]
     gains: dict[Subject, Array]
+    limits: dict[Subject, Array] = field(default_factory=dict)  # (kept voxels,), beyond which a value is wild
 
     @property
     def subjects(self) -> list[Subject]:
@@ -66,6 +67,15 @@ class Scaler:
             )
         return scaled
 
+    def tamed(self, scaled: Array, subject: Subject) -> Array:
+        "Standardised rows with 0, the voxel's mean, in place of each wild value."
+        limits = self.limits.get(subject, np.zeros(0))
+        sizes = np.abs(scaled[:, : len(limits)])
+        for row in np.flatnonzero((sizes > limits).any(1)):
+            typical = max(1, np.median(sizes[row]) / 0.6745)  # a Gaussian's deviation, from its median size
+            scaled[row, np.flatnonzero(sizes[row] > typical * limits)] = 0
+        return scaled
+
     def spread(self, values: Array, subject: Subject) -> Array:
         "A value for each of the subject's voxels, from one for each standardised column; 0 for the dropped voxels."
         gain = self.gains[subject]
@@ -79,19 +89,28 @@ class Scaler:
         with atomic(path) as partial:
             partial.write_bytes(save(arrays))
 
-# %% ../../nbs/data/06_scaler.ipynb #f7ab7083
-def _mean_and_variance(betas: Rows, rows: Array, voxels: int) -> tuple[Array, Array]:
+# %% ../../nbs/data/06_scaler.ipynb #def19a7a
+def _statistics(betas: Rows, rows: Array, voxels: int) -> tuple[Array, Array, Array]:
+    "Each voxel's mean, its variance, and its largest distance from that mean."
     origin = betas[rows[:1]][0, :voxels].astype(np.float32)
     total = np.zeros(voxels)
     squares = np.zeros(voxels)
+    lowest = np.zeros(voxels)
+    highest = np.zeros(voxels)
     for part in blocks(rows, voxels):
         shifted = (betas[part][:, :voxels] - origin).astype(np.float64)
         total += shifted.sum(0)
         squares += np.einsum("tv,tv->v", shifted, shifted)
+        lowest = np.minimum(lowest, shifted.min(0))
+        highest = np.maximum(highest, shifted.max(0))
     mean_shift = total / len(rows)
-    return origin + mean_shift, squares / len(rows) - mean_shift**2
+    return (
+        origin + mean_shift,
+        squares / len(rows) - mean_shift**2,
+        np.maximum(highest - mean_shift, mean_shift - lowest),
+    )
 
-# %% ../../nbs/data/06_scaler.ipynb #8c3b089b
+# %% ../../nbs/data/06_scaler.ipynb #a7d926f8
 def fit_scaler(train: Trials) -> Scaler:
     "The statistics of these trials."
     scaler = Scaler({}, {})
@@ -100,9 +119,10 @@ def fit_scaler(train: Trials) -> Scaler:
         if len(rows) < 2:
             raise InputError(f"Subject {subject} has {len(rows)} training trials. Check the split column.")
         with np.errstate(invalid="ignore", divide="ignore"):
-            mean, variance = _mean_and_variance(train.recording.betas, rows, voxels)
+            mean, variance, reach = _statistics(train.recording.betas, rows, voxels)
             scaler.means[subject] = np.where(variance > 0, mean, 0).astype(np.float32)
             scaler.gains[subject] = np.where(variance > 0, variance**-0.5, 0).astype(np.float32)
+            scaler.limits[subject] = np.maximum(8, 2 * reach * variance**-0.5)[variance > 0].astype(np.float32)
         dropped = int((scaler.gains[subject] == 0).sum())
         if dropped == voxels:
             raise InputError(f"All of subject {subject}'s voxels are constant or NaN in the training trials.")
@@ -118,7 +138,7 @@ def load_scaler(path: PathLike) -> Scaler:
     "Read what `Scaler.save` wrote."
     with reading(path):
         arrays = load_file(str(path))
-    parts: dict[str, dict[Subject, Array]] = {"means": {}, "gains": {}}
+    parts: dict[str, dict[Subject, Array]] = {"means": {}, "gains": {}, "limits": {}}
     for key, array in arrays.items():
         name, subject = key.split(".")
         parts[name][subject_label(subject)] = array

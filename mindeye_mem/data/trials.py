@@ -25,7 +25,7 @@ from ..errors import InputError, listed, note, warn
 from ..files import natural
 from ..types import Array, Subject
 
-# %% ../../nbs/data/03_trials.ipynb #4b4c0784
+# %% ../../nbs/data/03_trials.ipynb #8ace284f
 @dataclass(frozen=True, eq=False)
 class Grid:
     "Where a subject's voxels lie: a boolean volume or surface whose true cells, in `order`, are the betas' columns."
@@ -35,6 +35,7 @@ class Grid:
     order: Literal["C", "F"] = "C"  # NumPy's or MATLAB's
     surface: Any = None  # a CIFTI file's axis of brain models, or the number of vertices in each GIFTI file
     hemispheres: Mapping[str, Array] = field(default_factory=dict)  # for `left` and `right`, each vertex's cell
+    space: int = 0  # NIfTI's code for what the affine leads to, such as 4 for MNI; 0 if it is not known
 
     @property
     def cells(self) -> tuple[Array, ...]:

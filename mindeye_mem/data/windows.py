@@ -25,8 +25,14 @@ from ..devices import CPU, send
 from ..models.shared import SharedPast
 from ..types import Array, Subject
 
-# %% ../../nbs/data/07_windows.ipynb #6128c356
-def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.device) -> Table:
+# %% ../../nbs/data/07_windows.ipynb #37a8632f
+def scaled_rows(
+    trials: Trials,
+    rows: Array,
+    scaler: Scaler,
+    device: torch.device,
+    untamed: Collection[Subject] = (),  # whose wild values stay, since their runs are standardised next
+) -> Table:
     "The standardised betas of these timeline rows, by row. Row -1 gives zeros."
     recording = trials.recording
     rows = np.unique(rows[rows >= 0])
@@ -38,10 +44,11 @@ def scaled_rows(trials: Trials, rows: Array, scaler: Scaler, device: torch.devic
     for subject in pd.unique(subjects).tolist():
         scaler.check(subject, recording.voxels[subject])
         for part in blocks(rows[subjects == subject], recording.betas.shape[1]):
-            values[places[part]] = scaler(recording.betas[part], subject)
+            scaled = scaler(recording.betas[part], subject)
+            values[places[part]] = scaled if subject in untamed else scaler.tamed(scaled, subject)
     return Table(torch.from_numpy(values), places, device)
 
-# %% ../../nbs/data/07_windows.ipynb #de9299fe
+# %% ../../nbs/data/07_windows.ipynb #745d2796
 SHORTEST_RUN = 8
 
 
@@ -77,7 +84,7 @@ def _standardise_runs(table: Table, trials: Trials, scaler: Scaler, subjects: Co
     for number in np.unique(run[held]):
         places = table.places[:-1][held & (run == number)]
         rows = np.flatnonzero(visible & (run == number))
-        whole = scaled_rows(trials, rows, scaler, CPU).values[:-1]
+        whole = scaled_rows(trials, rows, scaler, CPU, subjects).values[:-1]
         table.values[places] = RunMoments().add(whole).standardise(table.values[places])
 
 # %% ../../nbs/data/07_windows.ipynb #7c75218c
@@ -89,7 +96,7 @@ class Window(NamedTuple):
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/07_windows.ipynb #f4c3cd65
+# %% ../../nbs/data/07_windows.ipynb #b997c94a
 class Windows:
     "The windows of some trials, with the history or the control that `history` asks for."
 
@@ -122,7 +129,8 @@ class Windows:
     @cached_property
     def betas(self) -> Table:
         "The standardised betas, by timeline row."
-        table = scaled_rows(self.trials, np.append(self.trials.rows, self.slots), self.scaler, self.device)
+        rows = np.append(self.trials.rows, self.slots)
+        table = scaled_rows(self.trials, rows, self.scaler, self.device, self.standardised)
         if self.standardised:
             _standardise_runs(table, self.trials, self.scaler, self.standardised)
         return table

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OFFICIAL_PICTURES', 'OFFICIAL_DESIGN', 'VERSIONS', 'is_official_nsd', 'read_official_nsd']
 
-# %% ../../nbs/datasets/07_nsd_official.ipynb #9e28d09b
+# %% ../../nbs/datasets/07_nsd_official.ipynb #0791c560
 import gzip
 import io
 import shlex
@@ -22,6 +22,7 @@ from ..data.trials import Grid, Trials, combine, make_trials
 from .nsd import IMAGES_FILE, nsd_subjects
 from ..errors import InputError, listed, note, progress, reading
 from ..files import cache_folder, fingerprint, protect, read_text, stamp, write_array
+from ..readers.images import space_of
 from ..settings.data import DataConfig
 from ..types import Array
 
@@ -67,7 +68,7 @@ def _session_files(root: Path, subject: int, choice: str) -> dict[int, Path]:
     first = f"{folders[0]}/betas_session01.hdf5"
     raise InputError(f"{root} has no betas of subject {subject}, such as {first}. {_fetch_advice(root, first)}")
 
-# %% ../../nbs/datasets/07_nsd_official.ipynb #655cd8bd
+# %% ../../nbs/datasets/07_nsd_official.ipynb #f7e7d974
 def _label_numbers(root: Path, subject: int, region: str, names: list[str]) -> list[int]:
     known = {}
     if not all(name.isdigit() for name in names):
@@ -105,7 +106,7 @@ def _region(root: Path, subject: int, space: str, mask: str) -> Grid:
     chosen = np.isin(values, labels) if labels else values > 0
     if not chosen.any():
         raise InputError(f"Subject {subject} has no voxel in {mask or path}.")
-    return Grid(chosen, image.affine)
+    return Grid(chosen, image.affine, space=space_of(image))
 
 # %% ../../nbs/datasets/07_nsd_official.ipynb #f39f6d62
 def _check_shape(path: Path, shape: tuple[int, ...], grid: Grid) -> None:

@@ -64,7 +64,7 @@ def _sampling(given: dict[str, Any]) -> SamplingConfig:
         raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
     return config
 
-# %% ../../nbs/decoding/26_api.ipynb #5d813d73
+# %% ../../nbs/decoding/26_api.ipynb #65742e08
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -172,7 +172,7 @@ class Decoder(TrialsEstimator):
 
         They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
         """
-        folder = report_folder(self._fitted, trials, self._home_of_reports(), out)
+        folder = report_folder(self._provenance, trials, self._home_of_reports(), out)
         report(self._fitted, trials, folder, metrics, pool, split_by)
         return folder / "report.html"
 

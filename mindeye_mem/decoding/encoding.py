@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoding']
 
-# %% ../../nbs/decoding/27_encoding.ipynb #00b4000a
+# %% ../../nbs/decoding/27_encoding.ipynb #c7dd0eb5
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from ..data.scaler import Scaler
 from ..data.splits import Split
 from ..data.trials import Trials
 from .api import Decoder
+from .report import report_folder
 from .target_fit import evaluate_column, fit_column, predict_column, report_column, scorable_column
 from .target_model import FittedColumn, TargetModel
 from .target_store import load_column, save_column
@@ -25,7 +26,6 @@ from .voxels import expected_betas, voxel_r2
 from ..errors import InputError
 from ..eval.images import QUICK_METRICS
 from ..eval.retrieval import POOL
-from ..eval.scores import check_report_folder
 from ..files import PathLike
 from ..linear.model import LinearModel
 from ..presets import warn_of_idle
@@ -35,7 +35,7 @@ from ..settings.decoder import ColumnConfig, ColumnFitConfig
 from ..targets.kinds import rows_of, with_target
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/27_encoding.ipynb #b084a932
+# %% ../../nbs/decoding/27_encoding.ipynb #4ad4b0ed
 class Encoding(Decoder):
     "An encoding model, which decodes pictures, labels or values by their likelihood."
 
@@ -143,8 +143,8 @@ class Encoding(Decoder):
         if self._column is None:
             return super().report(trials, out, metrics, pool, split_by)
         _refuse_picture_options(metrics, pool)
-        home = self._home_of_reports()
-        return report_column(self._column, trials, check_report_folder(out or home, home), split_by)
+        folder = report_folder(self._provenance, trials, self._home_of_reports(), out)
+        return report_column(self._column, trials, folder, split_by)
 
     def responses(self, pictures: Any, subject: Subject | None = None) -> Array:
         "See `Decoder.responses`."

@@ -67,7 +67,7 @@ def pretrained_facts(config: FitConfig, test: Trials) -> Facts:
     settings = SiameseConfig.part_of(PretrainConfig.of(run.settings))
     return {"siamese": {"settings": settings.model_dump(), "voxels": run.facts["voxels"]}}
 
-# %% ../../nbs/decoding/12_fit.ipynb #5bff12ea
+# %% ../../nbs/decoding/12_fit.ipynb #395859e1
 def _scaler(config: FitConfig, train: Trials) -> Scaler:
     if config.pretrained:
         return saved_scaler(config.pretrained)
@@ -80,6 +80,7 @@ def _scaler(config: FitConfig, train: Trials) -> Scaler:
         if as_they_are and can_be_read and not scale_fault(betas, source, subject):
             scaler.means[subject] = source.means[subject]
             scaler.gains[subject] = source.gains[subject]
+            del scaler.limits[subject]
     return scaler
 
 # %% ../../nbs/decoding/12_fit.ipynb #2dc9a05f

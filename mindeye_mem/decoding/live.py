@@ -55,7 +55,7 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/21_live.ipynb #a2f3693e
+# %% ../../nbs/decoding/21_live.ipynb #4293c6ff
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
@@ -114,6 +114,13 @@ class Live:
         self._recent_betas.append(betas.copy())
         return fault or dead_voxel_fault(np.concatenate(self._recent_betas), scaler, self._subject)
 
+    def _scaled(self, betas: Array) -> torch.Tensor:
+        fitted = self._fitted
+        scaled = fitted.scaler(betas, self._subject)
+        if self._subject not in fitted.standardised:
+            scaled = fitted.scaler.tamed(scaled, self._subject)
+        return torch.from_numpy(scaled).to(fitted.device)
+
     def _run_trust(self, decoded: Decoded) -> float:
         model = self._fitted.linear[self._subject]
         if not model.confidence or self._stream.moments.count < SHORTEST_RUN:
@@ -133,8 +140,7 @@ class Live:
         fault = self._fault(betas)
         if fault:
             warn(f"Trial {self._count} is not decoded. {fault}")
-        scaled = None if fault else torch.from_numpy(fitted.scaler(betas, subject)).to(fitted.device)
-        current, past, mask = self._stream.push(scaled)
+        current, past, mask = self._stream.push(None if fault else self._scaled(betas))
         whose = torch.tensor([fitted.scaler.subjects.index(subject)], device=fitted.device)
         decoded = fitted.decode(Window(current, past, mask, whose), subject)
         self._count += 1

@@ -6,7 +6,7 @@
 __all__ = ['top_retrievals', 'retrieval_section', 'blur_section', 'parts_section', 'autocorrelation_plot', 'report_folder',
            'report']
 
-# %% ../../nbs/decoding/20_report.ipynb #2eef205e
+# %% ../../nbs/decoding/20_report.ipynb #e6061247
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ..data.arrays import thinned
-from ..data.splits import scored_digest
+from ..data.provenance import Provenance
 from ..data.trials import Trials
 from .evaluate import evaluate
 from .gallery import gallery_scores, open_gallery
@@ -41,6 +41,7 @@ from ..files import PathLike
 from ..memories import folder_name
 from ..settings.decoder import FitConfig
 from ..settings.methods import SamplingConfig
+from ..targets.kinds import left_out
 from ..types import Array, Subject
 
 # %% ../../nbs/decoding/20_report.ipynb #d94d3e4a
@@ -197,14 +198,12 @@ def _history_section(fitted: FittedDecoder, trials: Trials, pool: int) -> Sectio
     text += "Only the memory study, `mindeye_mem compare`, can say whether history helps."
     return Section("History", text, pictures=pictures)
 
-# %% ../../nbs/decoding/20_report.ipynb #f5831ec3
-def report_folder(fitted: FittedDecoder, trials: Trials, run_folder: Path, out: PathLike | None = None) -> Path:
+# %% ../../nbs/decoding/20_report.ipynb #c0169fe7
+def report_folder(provenance: Provenance, trials: Trials, run_folder: Path, out: PathLike | None = None) -> Path:
     "Where a report goes: into `out`, or into `run_folder`, or else into a new folder within that."
     if out:
         return check_report_folder(out, run_folder)
-    fitted.check(trials)
-    digest = scored_digest(trials)
-    if digest == fitted.provenance.facts.get("test", digest):
+    if provenance.is_own_test(trials) or not run_folder.exists():
         return run_folder
     numbered = (run_folder / f"eval-{number}" for number in itertools.count(1))
     return next(folder for folder in numbered if not folder.exists())
@@ -220,6 +219,7 @@ def report(
 ) -> Results:
     "Evaluate, and write `metrics.json`, `trials.csv`, `pictures.png`, `curves.png` and `report.html` into `folder`."
     with each_warning_once():
+        unlabelled = left_out(trials, trials.labelled)
         trials = scorable(fitted, trials)
         results = evaluate(fitted, trials, metrics, pool, split_by)
         renderer = _renderer(fitted, trials)
@@ -228,7 +228,7 @@ def report(
             results = replace(results, scores=scores)
     name = fitted.run.path.name if fitted.run else folder_name(fitted.config.preset, fitted.config.design)
     verdict = " ".join([_verdict(results.scores), *fitted.provenance.changes(trials)])
-    notes = [*run_caveats(fitted, trials), _kind(fitted.config)]
+    notes = [*run_caveats(fitted, trials), *unlabelled, _kind(fitted.config)]
     notes += [_chosen(subject, chosen) for subject, chosen in fitted.choices.items()]
     parts = _parts(fitted, trials, pool)
     about = {"run": name, "verdict": verdict, "notes": notes, "parts": parts.to_dict("records")}

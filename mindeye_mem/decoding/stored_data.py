@@ -24,13 +24,13 @@ from ..runs import Run
 from ..settings.data import SPLITTING, DataConfig
 from ..types import Subject, subject_label
 
-# %% ../../nbs/decoding/09_stored_data.ipynb #1d3dfd51
+# %% ../../nbs/decoding/09_stored_data.ipynb #541eb2a6
 def _save_grids(run: Run, grids: Mapping[Subject, Grid]) -> None:
     for subject, grid in grids.items():
         if grid.mask.ndim == 3:
             affine = np.zeros(0) if grid.affine is None else grid.affine
             with atomic(run.path / f"grid-{subject}.npz") as partial:
-                np.savez_compressed(partial, mask=grid.mask, affine=affine, order=grid.order)
+                np.savez_compressed(partial, mask=grid.mask, affine=affine, order=grid.order, space=grid.space)
 
 # %% ../../nbs/decoding/09_stored_data.ipynb #e33e8278
 def save_provenance(run: Run, config: Config, provenance: Provenance, scaler: Scaler) -> None:
@@ -52,13 +52,14 @@ def saved_scaler(run: PathLike) -> Scaler:
     path = Path(run, "scaler.safetensors")
     return load_scaler(path) if run and path.exists() else Scaler({}, {})
 
-# %% ../../nbs/decoding/09_stored_data.ipynb #124f0ed5
+# %% ../../nbs/decoding/09_stored_data.ipynb #1427405e
 def _load_grids(run: Run) -> dict[Subject, Grid]:
     grids = {}
     for path in run.path.glob("grid-*.npz"):
         with reading(path), np.load(path) as file:
             affine = file["affine"] if file["affine"].size else None
-            grids[subject_label(path.stem.removeprefix("grid-"))] = Grid(file["mask"], affine, file["order"].item())
+            grid = Grid(file["mask"], affine, file["order"].item(), space=int(file.get("space", 0)))
+            grids[subject_label(path.stem.removeprefix("grid-"))] = grid
     return grids
 
 # %% ../../nbs/decoding/09_stored_data.ipynb #c3772ca7

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_column', 'predict_column', 'scorable_column', 'evaluate_column', 'report_column']
 
-# %% ../../nbs/decoding/23_target_fit.ipynb #429513fd
+# %% ../../nbs/decoding/23_target_fit.ipynb #e8162b60
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from ..data.splits import Split, views
 from ..data.trials import Trials
 from .scorable import deciding_settings
 from .target_model import FittedColumn, TargetModel, fit_target_model
-from ..errors import InputError, listed
+from ..errors import InputError, listed, quiet
 from ..eval.groups import main_row, with_group_scores
 from ..eval.outcomes import confusion_of, outcome_scores, outcome_sections, score_sentence, trial_table
 from ..eval.plan import plan_of_test
@@ -31,7 +31,7 @@ from ..eval.scores import Results, column_subsets
 from ..eval.sections import SIMULATED
 from ..files import fingerprint
 from ..settings.decoder import ColumnFitConfig
-from ..targets.kinds import Target, with_target
+from ..targets.kinds import Target, left_out, with_target
 
 # %% ../../nbs/decoding/23_target_fit.ipynb #8c40b926
 def fit_column(parts: Split, config: ColumnFitConfig) -> FittedColumn:
@@ -108,7 +108,7 @@ def evaluate_column(fitted: FittedColumn, trials: Trials, split_by: Sequence[str
         tables.append(trial_table(folds, target, pool).drop(columns="fold"))
     return Results(with_group_scores(pd.DataFrame(rows)), pd.concat(tables, ignore_index=True))
 
-# %% ../../nbs/decoding/23_target_fit.ipynb #f41cdc8f
+# %% ../../nbs/decoding/23_target_fit.ipynb #7399f02d
 def report_column(fitted: FittedColumn, trials: Trials, folder: Path, split_by: Sequence[str] | str = ()) -> Path:
     "Write `report.html`, `metrics.json` and `trials.csv` into `folder`, and return the first."
     results = evaluate_column(fitted, trials, split_by)
@@ -118,6 +118,9 @@ def report_column(fitted: FittedColumn, trials: Trials, folder: Path, split_by: 
     settings = deciding_settings(fitted.config)
     of = fingerprint(fitted.provenance.facts["split"], settings, trials.recording.digests[trials.rows])
     results.add_to(folder, of, verdict=verdict)
-    notes = [SIMULATED] * simulated + fitted.provenance.changes(trials)
+    with quiet():
+        asked = held_out(trials, fitted.provenance.learned(trials))
+        unlabelled = left_out(asked, with_target(asked, fitted.config.target, fitted.model.target)[0])
+    notes = [SIMULATED] * simulated + fitted.provenance.changes(trials) + unlabelled
     sections = outcome_sections(results.scores, results.trials, confusion_of(results.trials, fitted.model.target))
     return write_report(folder / "report.html", f"Decoding {fitted.config.target}", verdict, notes, sections)

@@ -34,7 +34,7 @@ from ..settings.decoder import ColumnFitConfig
 from ..targets.kinds import Target
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/22_target_model.ipynb #dbe51d61
+# %% ../../nbs/decoding/22_target_model.ipynb #3dac4768
 @dataclass(frozen=True, eq=False)
 class TargetModel:
     "Each subject's linear model of a target that is no picture."
@@ -81,7 +81,7 @@ class TargetModel:
         scale = self.target.scale
         assert scale
         posterior = (self.scores(trials, scale.basis(scale.grid)) + self.log_prior).softmax(1)
-        return scale.mean_and_deviation(posterior.double().numpy())
+        return scale.value_and_uncertainty(posterior.double().numpy())
 
     def held_out(self, trials: Trials, candidates: Array, target: Target) -> HeldOut:
         "The result for one subject's trials, which are numbered by `target`."

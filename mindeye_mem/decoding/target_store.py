@@ -47,13 +47,13 @@ def save_column(fitted: FittedColumn, config: JobConfig) -> Run:
         write_weights(run.weights, tensors)
     return run
 
-# %% ../../nbs/decoding/24_target_store.ipynb #f37c5118
+# %% ../../nbs/decoding/24_target_store.ipynb #6472b2ce
 def load_column(run: Run) -> FittedColumn:
     "The model in such a run."
     config = ColumnFitConfig.of(run.settings)
     about = read_json(run.path / "choices.json")
     labels = np.asarray(pd.Index(about["labels"]))
-    scale = Scale(**about["scale"]) if about["scale"] else None
+    scale = Scale(**{"by_median": False} | about["scale"]) if about["scale"] else None
     target = Target(scale.basis(labels) if scale else np.eye(len(labels), dtype=np.float32), labels, scale)
     scaler = load_scaler(run.path / "scaler.safetensors")
     tensors = read_weights(run.weights)

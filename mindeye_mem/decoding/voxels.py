@@ -62,9 +62,10 @@ def expected_betas(
     betas[:, kept] = scaled[:, : len(kept)].numpy() / gains[kept] + scaler.means[subject][kept]
     return betas
 
-# %% ../../nbs/decoding/25_voxels.ipynb #85b3ae67
+# %% ../../nbs/decoding/25_voxels.ipynb #ac010415
 def voxel_r2(trials: Trials, expected: Callable[[Array], Array]) -> Array:
     "Each voxel's R² on one subject's labelled trials. `expected` gives the betas for some of their `images`."
+    trials = trials[~np.isin(trials.rows, trials.recording.outliers)]
     voxels = trials.recording.voxels[trials.subjects[0]]
     parts = [trials[positions] for positions in blocks(np.arange(len(trials)), 1, 512)]
     mean = sum(part.betas[:, :voxels].sum(0, np.float64) for part in parts) / len(trials)

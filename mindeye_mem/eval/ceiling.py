@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reliability', 'signal_share', 'noise_ceiling']
 
-# %% ../../nbs/eval/15_ceiling.ipynb #96dffc7d
+# %% ../../nbs/eval/15_ceiling.ipynb #5782a4d9
 from dataclasses import replace
 from typing import Any
 
@@ -13,31 +13,50 @@ import numpy as np
 import torch
 
 from ..data.arrays import blocks
+from ..data.history import run_numbers, stretches
 from ..data.trials import Trials, check_trials
 from ..errors import InputError
 from .folds import block_numbers
 from ..targets.kinds import with_target
 from ..types import Array
 
-# %% ../../nbs/eval/15_ceiling.ipynb #0e3b149f
+# %% ../../nbs/eval/15_ceiling.ipynb #9fea34c6
+def _pair_sums(trials: Trials, groups: Array, mean: Array) -> Array:
+    "(1 + voxels,): the number of pairs within these groups of trials, and the sum of their halved squared differences."
+    sizes = np.bincount(groups)[groups]
+    paired = trials[sizes > 1]
+    _, group, counts = np.unique(groups[sizes > 1], return_inverse=True, return_counts=True)
+    sums = torch.zeros(len(counts), len(mean))
+    squares = np.zeros(len(mean))
+    for part in blocks(np.arange(len(paired)), trials.recording.betas.shape[1]):
+        centred = paired[part].betas[:, : len(mean)] - mean
+        sums.index_add_(0, torch.from_numpy(group[part]), torch.from_numpy(centred).float())
+        squares += counts[group[part]] @ centred**2
+    return np.append(counts @ (counts - 1), squares - sums.square_().numpy().sum(0, np.float64)) / 2
+
+# %% ../../nbs/eval/15_ceiling.ipynb #b1722474
 def reliability(trials: Trials) -> Array:
     "Each voxel's share of signal in one subject's labelled trials. By chance it may be negative."
-    _, picture_index, counts = np.unique(trials.images, return_inverse=True, return_counts=True)
-    if len(counts) in (1, len(trials)):
+    if len(np.unique(trials.images)) in (1, len(trials)):
         raise InputError("This needs repeats of several pictures or labels, and these trials have none.")
     voxels = trials.recording.voxels[trials.subjects[0]]
-    parts = list(blocks(np.arange(len(trials)), trials.recording.betas.shape[1]))
-    mean = sum(trials[part].betas[:, :voxels].sum(0, np.float64) for part in parts) / len(trials)
-    sums = torch.zeros(len(counts), voxels)
-    squares = np.zeros(voxels)
-    for part in parts:
-        centred = trials[part].betas[:, :voxels] - mean
-        sums.index_add_(0, torch.from_numpy(picture_index[part]), torch.from_numpy(centred).float())
-        squares += (centred**2).sum(0)
-    between = (1 / counts).astype(np.float32) @ sums.square_().numpy()
-    noise = (squares - between) / (len(trials) - len(counts))
-    total = squares / (len(trials) - 1)
-    return np.where(total > 0, 1 - noise / np.where(total > 0, total, 1), 0)
+    parts = blocks(np.arange(len(trials)), trials.recording.betas.shape[1])
+    mean = np.sum([trials[part].betas[:, :voxels].sum(0, np.float64) for part in parts], 0) / len(trials)
+    periods = [run_numbers(trials), stretches(trials)[trials.rows], np.zeros(len(trials), int)]
+    by_picture = [np.unique([period, trials.images], axis=1, return_inverse=True)[1].ravel() for period in periods]
+
+    # Each is (kinds of pair, 1 + voxels): a session's pairs less its runs' are those across its runs.
+    every, same = (
+        np.diff([_pair_sums(trials, g, mean) for g in side], axis=0, prepend=0) for side in (periods, by_picture)
+    )
+    different = every - same
+    comparable = (same[:, 0] > 0) & (different[:, 0] > 0)
+    if not comparable.any():
+        raise InputError("Each picture or label has runs or sessions of its own, so its repeats share their baseline.")
+    same, different = same[comparable], different[comparable]
+    signal = same[:, 0] @ (different[:, 1:] / different[:, :1] - same[:, 1:] / same[:, :1]) / same[:, 0].sum()
+    total = every[:, 1:].sum(0) / every[:, 0].sum()
+    return np.where(total > 0, signal / np.where(total > 0, total, 1), 0)
 
 # %% ../../nbs/eval/15_ceiling.ipynb #78ab6b02
 def signal_share(trials: Trials) -> Array | None:

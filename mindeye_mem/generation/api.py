@@ -33,7 +33,7 @@ from ..runs import Run
 from ..settings.methods import CorrectorConfig, GeneratorConfig, RendererConfig, SamplingConfig
 from ..types import Array
 
-# %% ../../nbs/generation/05_api.ipynb #04c65f96
+# %% ../../nbs/generation/05_api.ipynb #59f1e704
 class _Pictures(ABC):
     @abstractmethod
     def _with(self, sampling: dict[str, Any]) -> tuple[GeneratorRun | RendererRun, SamplingConfig]: ...
@@ -70,7 +70,7 @@ class _Pictures(ABC):
     ) -> Path:
         "Write `report.html`, `metrics.json` and `trials.csv` into `out` or the run's folder, and return the first."
         chain, config = self._with(sampling)
-        folder = report_folder(chain.fitted, trials, self._home_of_reports(), out)
+        folder = report_folder(chain.fitted.provenance, trials, self._home_of_reports(), out)
         report_generator(chain, trials, folder, metrics, config)
         return folder / "report.html"
 

@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Counts', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/readers/13_betas.ipynb #16dcf026
+# %% ../../nbs/readers/13_betas.ipynb #3bc3f1d9
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +25,7 @@ from ..errors import InputError, listed, note, progress, quiet
 from ..files import natural
 from .axes import as_matrix
 from .bdpy import is_bdpy, read_bdpy
-from .bids import in_time_order, place_in_time
+from .bids import by_run, place_in_time
 from .formats import GLMSINGLE_KEYS, Stored, read_variable
 from mindeye_mem.readers.images import (
     HEADER_SUFFIXES,
@@ -35,10 +37,10 @@ from mindeye_mem.readers.images import (
     read_image,
 )
 from .masks import HEMISPHERE, BrainMap, hemisphere_of, on_grid
-from .regressors import Regressor, regressors_of
+from .regressors import Regressor, of_trials, regressors_of
 from ..settings.data import DataConfig
 
-# %% ../../nbs/readers/13_betas.ipynb #f434764d
+# %% ../../nbs/readers/13_betas.ipynb #dc9ea6fb
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat")
 
 
@@ -48,14 +50,14 @@ def _in_folder(folder: Path) -> list[Path]:
     models = [file.name[:6] for file in files if re.match("TYPE[BCD]_", file.name)]
     if models:
         return [file for file in files if file.name.startswith(max(models))]
-    return [file for file in files if "beta" in file.name.lower()] or files
+    return [file for file in files if re.search(r"(?i)beta|^pe\d+\.", file.name)] or files
 
 
-def _is_nuisance(file: Path) -> bool:
-    if not file.name.lower().endswith((".nii", ".nii.gz", ".img", ".hdr")):
-        return False
-    regressors = regressors_of(open_image(file))
-    return len(regressors) == 1 and not regressors[0].may_be_trial
+def _of_no_trial(files: Sequence[Path]) -> set[Path]:
+    volumes = [file for file in files if file.name.lower().endswith((".nii", ".nii.gz", ".img", ".hdr"))]
+    said = {file: regressors_of(open_image(file)) for file in volumes}
+    single = {file: regressors[0] for file, regressors in said.items() if len(regressors) == 1}
+    return {file for file, is_trial in zip(single, of_trials(list(single.values()))) if not is_trial}
 
 
 def beta_files(paths: Sequence[Path]) -> list[Path]:
@@ -67,27 +69,21 @@ def beta_files(paths: Sequence[Path]) -> list[Path]:
     stems = {re.sub(r"(?i)\.(img|brik)(\.gz)?$", "", str(file)) for file in files}
     files = [file for file in files if file not in headers or str(file.with_suffix("")) not in stems]
 
-    nuisance = set(filter(_is_nuisance, files)) if len(files) > 1 else set()
+    nuisance = _of_no_trial(files) if len(files) > 1 else set()
     if nuisance:
-        note(f"Leaving out {len(nuisance)} of SPM's regressors that are no trials.")
+        note(f"Leaving out {len(nuisance)} regressors that are no trials: constants, confounds or derivatives.")
     files = [file for file in files if file not in nuisance]
     if not files:
         raise InputError(f"Found no files of betas in {listed(paths)}.")
     return files
 
-# %% ../../nbs/readers/13_betas.ipynb #7becd02e
-def _by_time(files: Sequence[Path]) -> dict[Path, list[Path]]:
-    groups: dict[Path, list[Path]] = {}
-    for file in files:
-        groups.setdefault(Path(HEMISPHERE.sub("", str(file))), []).append(file)
-    return {min(group): sorted(group) for group in groups.values()}
-
-# %% ../../nbs/readers/13_betas.ipynb #1269ea52
+# %% ../../nbs/readers/13_betas.ipynb #dff7e7df
 class Counts(NamedTuple):
     "How many trials the events allow."
 
     in_all: set[int]
     in_a_piece: set[int]  # a run's, a session's or a condition's
+    conditions: Collection[str] = ()  # the words of the events' values that stand in the files' names
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +98,15 @@ class Betas:
     single_trials: bool = False  # whether the format rules out a BOLD time series
     in_cells: bool = False  # whether the pieces are MATLAB's cells
 
-# %% ../../nbs/readers/13_betas.ipynb #c2dc25d1
+# %% ../../nbs/readers/13_betas.ipynb #5dd027a3
 def _from_image(source: Any, volume: Grid | None) -> Betas:
     image = open_image(source)
     values, grid = read_image(source, volume)
     regressors = regressors_of(image)
     if len(regressors) > 1:
-        values = values[[regressor.may_be_trial for regressor in regressors]]
-        regressors = [regressor for regressor in regressors if regressor.may_be_trial]
+        kept = of_trials(regressors)
+        values = values[kept]
+        regressors = list(compress(regressors, kept))
     return Betas(values, grid, regressors=regressors)
 
 
@@ -223,20 +220,34 @@ def _stacked(pieces: Sequence[Betas], names: Sequence[Path]) -> Betas:
         in_cells=False,
     )
 
-# %% ../../nbs/readers/13_betas.ipynb #20cd0bff
-def _regions_joined(pieces: dict[Path, Betas], counts: set[int]) -> dict[Path, Betas]:
-    by_place: dict[tuple[str, str], list[Path]] = {}
-    for name in pieces:
-        by_place.setdefault(place_in_time(name), []).append(name)
-    are_whole = any(piece.labels.size or (piece.grid and piece.grid.affine is not None) for piece in pieces.values())
-    fit_end_to_end = sum(len(piece.values) for piece in pieces.values()) in counts
-    fit_as_regions = sum(len(pieces[names[0]].values) for names in by_place.values()) in counts
-    differ_in_width = len({piece.values.shape[1] for piece in pieces.values()}) > 1
-    if len(pieces) == 1 or are_whole or fit_end_to_end or not (fit_as_regions or differ_in_width):
-        return pieces
-    return {names[0]: _side_by_side([pieces[name] for name in names], names) for names in by_place.values()}
+# %% ../../nbs/readers/13_betas.ipynb #8ba2d431
+def _joined(pieces: dict[Path, Betas], counts: Counts) -> dict[Path, Betas]:
+    def grouped(key: Callable[[Path], object]) -> list[list[Path]]:
+        groups: dict[object, list[Path]] = {}
+        for name in pieces:
+            groups.setdefault(key(name), []).append(name)
+        return list(groups.values())
 
-# %% ../../nbs/readers/13_betas.ipynb #9369201b
+    def but_for_side(name: Path, kept: Collection[str] = ()) -> str:
+        return HEMISPHERE.sub(lambda side: side[0] if side[0].lower() in kept else "", str(name))
+
+    def fits(groups: list[list[Path]]) -> bool:
+        widths = {sum(pieces[name].values.shape[1] for name in group) for group in groups}
+        return len(widths) == 1 and sum(len(pieces[group[0]].values) for group in groups) in counts.in_all
+
+    grids = [piece.grid for piece in pieces.values() if piece.grid]
+    if any(grid.mask.size > len(grid.mask) for grid in grids) or any(piece.labels.size for piece in pieces.values()):
+        return pieces
+    by_side = [sorted(group) for group in grouped(but_for_side)]
+    by_other_side = [sorted(group) for group in grouped(partial(but_for_side, kept=counts.conditions))]
+    ways = [by_other_side, by_side, grouped(str)]
+    differ_in_width = len({sum(pieces[name].values.shape[1] for name in group) for group in by_side}) > 1
+    if differ_in_width or not counts.conditions:
+        ways.append(grouped(place_in_time))
+    groups = next(filter(fits, ways), ways[-1] if differ_in_width else by_other_side)
+    return {group[0]: _side_by_side([pieces[name] for name in group], group) for group in groups}
+
+# %% ../../nbs/readers/13_betas.ipynb #c7b1ce39
 def _volume_mask(masks: Sequence[BrainMap], source: Any) -> Grid | None:
     "The mask, if it is a volume; stored as the betas are."
     if not any(mask.values.ndim == 3 for mask in masks):
@@ -254,12 +265,13 @@ def _with_columns(betas: Betas, masks: Sequence[BrainMap]) -> Betas:
     width = betas.values.shape[1]
     grid = betas.grid or Grid(np.ones(width, bool))
     first = masks[0]
-    if len(masks) == 1 and not first.lists_vertices and first.values.sum() == width < len(first.values):
+    has_places = first.lists_vertices or (first.places is not None and (grid.surface is not None or grid.hemispheres))
+    if len(masks) == 1 and not has_places and first.values.sum() == width < len(first.values):
         return replace(betas, grid=first.grid)  # they were masked already
     chosen = np.any([on_grid(mask, grid) for mask in masks], axis=0)
     return replace(betas, values=np.ascontiguousarray(betas.values[:, chosen.ravel()]), grid=replace(grid, mask=chosen))
 
-# %% ../../nbs/readers/13_betas.ipynb #fcd17eb0
+# %% ../../nbs/readers/13_betas.ipynb #ace38756
 def check_listed(paths: Sequence[Path]) -> None:
     "Refuse files that were listed in the order of text, where their numbers give another."
     if list(paths) == sorted(paths, key=str) != sorted(paths, key=natural):
@@ -274,11 +286,10 @@ def read_betas(
     config: DataConfig,
     counts: Counts,
     masks: Sequence[BrainMap] = (),
-    paired_by_name: bool = False,  # then the files need no order in time
 ) -> Betas:
     "All sources as one matrix."
     mask = _volume_mask(masks, sources[0])
-    if len(sources) == len(masks) == 1 and not mask and not masks[0].lists_vertices and not masks[0].hemisphere:
+    if len(sources) == len(masks) == 1 and not (mask or masks[0].lists_vertices or masks[0].hemisphere):
         mask = masks[0].grid
     if len(sources) == 1 and config.voxel_order != "matlab" and not config.betas_key and (mask or not masks):
         large = _left_on_disk(sources[0], counts.in_all, mask)
@@ -291,7 +302,7 @@ def read_betas(
     if by_key:
         groups = {Path(key): [(source, key) for source in sources] for key in keys}
     elif in_files:
-        groups = {name: [(file, config.betas_key) for file in files] for name, files in _by_time(sources).items()}
+        groups = {file: [(file, config.betas_key)] for file in sources}
     else:
         groups = {Path(f"piece {number}"): [(source, "")] for number, source in enumerate(sources, 1)}
 
@@ -300,14 +311,14 @@ def read_betas(
     for name, group in progress(groups.items(), "Reading betas"):
         with quiet() if len(groups) > 1 else nullcontext():
             parts = [_read_piece(source, key, config, allowed, mask) for source, key in group]
-        pieces[name] = _side_by_side(parts, [source for source, _ in group])
+        pieces[name] = _side_by_side(parts, [source for source, _ in group]) if by_key else parts[0]
         if len(pieces) == 1 and len(groups) > 1:
             check_size("The betas", (len(groups), *pieces[name].values.shape), bytes_each=8)
 
     if not by_key:
-        pieces = _regions_joined(pieces, counts.in_all)
-    if in_files and len(pieces) > 1 and not (by_key or paired_by_name or isinstance(config.betas, list)):
-        pieces = {name: pieces[name] for name in in_time_order(pieces, config, several_a_run=True)}
+        pieces = _joined(pieces, counts)
+    if in_files and not (by_key or isinstance(config.betas, list)):
+        pieces = {name: pieces[name] for name in by_run(pieces, config)}
     betas = _stacked(list(pieces.values()), list(pieces))
     if masks and masks[0].values.ndim == 1:
         betas = _with_columns(betas, masks)

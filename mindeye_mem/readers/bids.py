@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RUN_ENTITIES', 'entities', 'run_entities', 'run_name', 'place_in_time', 'subject_folders', 'chosen_subjects',
-           'no_subject', 'chosen_files', 'by_acquisition', 'in_time_order']
+           'no_subject', 'chosen_files', 'by_acquisition', 'in_time_order', 'by_run']
 
 # %% ../../nbs/readers/05_bids.ipynb #faaa6972
 import re
@@ -20,7 +20,7 @@ from .tables import read_cells
 from ..settings.data import EventsConfig
 from ..types import Subject, subject_label, subject_text
 
-# %% ../../nbs/readers/05_bids.ipynb #a6feec9b
+# %% ../../nbs/readers/05_bids.ipynb #f6e37c20
 RUN_ENTITIES = ("ses", "task", "acq", "ce", "rec", "dir", "run")
 
 
@@ -33,6 +33,8 @@ def entities(path: Path) -> dict[str, str]:
 
 def run_entities(path: Path) -> dict[str, str]:
     "The entities that tell a run from the subject's others. Names like `sess2` and `run3` count too."
+    if path.parent.name == "stats":  # FEAT's, within the run's folder
+        path = path.parent.parent / f"{path.parent.parent.stem}_{path.name}"
     text = "/".join(path.parts[-2:]).lower()
     loose = dict(re.findall(r"(?<![a-z])(ses|run)(?:s|sion)?[-_]?0*(\d+)", text))
     found = loose | entities(path)
@@ -131,7 +133,7 @@ def by_acquisition(files: Sequence[Path], home: Path, config: EventsConfig) -> l
     session_places = _session_places(files, config.sessions)
     return sorted(files, key=lambda file: (session_places[file], times[file]))
 
-# %% ../../nbs/readers/05_bids.ipynb #085d93f2
+# %% ../../nbs/readers/05_bids.ipynb #6886c745
 def _dates_are_unclear(files: Sequence[Path]) -> bool:
     sessions = {place_in_time(file)[0] for file in files}
     dates = [name for name in sessions if re.search(r"\d{6}", name)]
@@ -139,17 +141,16 @@ def _dates_are_unclear(files: Sequence[Path]) -> bool:
     return len(dates) > 1 and not all(year_first)
 
 
-def _by_number(files: Sequence[Path], config: EventsConfig, several_a_run: bool) -> list[Path] | None:
+def _by_number(files: Sequence[Path], config: EventsConfig) -> list[Path] | None:
     "The files in the order of their numbers, if their names differ in nothing else."
     task_places = _task_places(files, config.bids_task)
     session_places = _session_places(files, config.sessions)
-    several_a_run = several_a_run and len(set(map(place_in_time, files))) < len(files)
     keys = {}
     wordings: dict[tuple[int, int], set[str]] = {}
     for file in files:
         session, run = place_in_time(file)
         task = entities(file).get("task", "")
-        if run and not several_a_run:
+        if run:
             rest: Sequence[str] = []
         else:
             rest = [file.name] if session or run else file.parts
@@ -162,11 +163,11 @@ def _by_number(files: Sequence[Path], config: EventsConfig, several_a_run: bool)
         return None
     return [keys[key] for key in sorted(keys)]
 
-# %% ../../nbs/readers/05_bids.ipynb #033ea42d
-def in_time_order(files: Iterable[Path], config: EventsConfig, several_a_run: bool = False) -> list[Path]:
-    "The chosen files in time order. With `several_a_run`, a run may have many, which are numbered."
+# %% ../../nbs/readers/05_bids.ipynb #a562b336
+def in_time_order(files: Iterable[Path], config: EventsConfig) -> list[Path]:
+    "The chosen files in time order."
     files = chosen_files(files, config)
-    ordered = _by_number(files, config, several_a_run)
+    ordered = _by_number(files, config)
     if ordered is None or len({entities(file).get("task") for file in files}) > 1:
         homes = [folder for folder in files[0].parents if folder.name.startswith("sub-")]
         if homes:
@@ -184,3 +185,12 @@ def in_time_order(files: Iterable[Path], config: EventsConfig, several_a_run: bo
         "Give the sessions' order with --sessions, add a scans.tsv with each run's acq_time, "
         "or list one subject's files in their order."
     )
+
+# %% ../../nbs/readers/05_bids.ipynb #7937e179
+def by_run(files: Iterable[Path], config: EventsConfig) -> list[Path]:
+    "The files of each run, with the runs in time order."
+    runs: dict[str, list[Path]] = {}
+    for file in sorted(files, key=natural):
+        runs.setdefault(run_name(file), []).append(file)
+    named = {own[0].parent / f"{name}_betas": own for name, own in runs.items()}
+    return [file for run in (in_time_order(named, config) if len(named) > 1 else named) for file in named[run]]

@@ -5,16 +5,26 @@
 # %% auto #0
 __all__ = ['label_of', 'clean_events', 'blank_rows']
 
-# %% ../../nbs/readers/03_events.ipynb #fd706961
+# %% ../../nbs/readers/03_events.ipynb #9f536170
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed, note
-from .columns import find_columns, meeting, named_like, number_of, role_of, text_of
+from mindeye_mem.readers.columns import (
+    find_columns,
+    meeting,
+    named_like,
+    number_of,
+    numbers_of,
+    role_of,
+    text_of,
+    texts_of,
+)
 from .order import check_time_order, is_sorted_by_condition
 from ..settings.data import ROLES, EventsConfig
 from ..types import Array
@@ -49,7 +59,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "blank": (lambda cell: _YES[cell.lower()], "1 or 0"),
 }
 
-# %% ../../nbs/readers/03_events.ipynb #b848fb01
+# %% ../../nbs/readers/03_events.ipynb #d24d0616
 def _parse(role: str, texts: pd.Series) -> pd.Series:
     parser, expected = _PARSERS[role]
     values = {}
@@ -60,23 +70,21 @@ def _parse(role: str, texts: pd.Series) -> pd.Series:
             raise InputError(f"{place}: {texts.name} is {text!r}. Expected {expected}.") from None
     if role in ("session", "run") and not all(isinstance(value, int) for value in values.values()):
         values = dict(zip(values, pd.factorize(np.array(list(values.values()), dtype=object))[0] + 1))
-    return texts.map(values)
+    return numbers_of(texts, are_times=True) if role == "onset" else texts.map(values)
 
 
-def _kept(cells: pd.Series, may_be_labels: bool = True) -> pd.Series:
+def _kept(cells: pd.Series, are_times: bool = False) -> pd.Series:
     if not pd.api.types.is_string_dtype(cells.dtype):
         return cells
-    texts = cells.map(text_of)
-    numbers = texts.map({text: number_of(text) for text in texts.unique()}).astype(float)
-    all_numbers = (numbers.notna() == (texts != "")).all() and not numbers.abs().max() > 2**53
-
-    commas = texts[texts.str.contains(",")]
-    commas_may_group = 0 < len(commas) < numbers.count() and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-    spellings = texts[numbers % 1 > 0].str.replace(",", ".").groupby(numbers).nunique()
-    labels_would_merge = may_be_labels and spellings.max() > 1
-    if not all_numbers or commas_may_group or labels_would_merge:
-        return texts.where(texts != "")
-    return numbers.astype(int) if (numbers % 1 == 0).all() else numbers
+    texts = texts_of(cells)
+    with suppress(InputError):  # which is raised again if the column is ever used as numbers
+        numbers = numbers_of(texts, are_times)
+        no_text = (numbers.notna() == (texts.map(text_of) != "")).all() and not numbers.abs().max() > 2**53
+        spellings = texts[numbers % 1 > 0].str.replace(",", ".").groupby(numbers).nunique()
+        has_word = (texts != "").sum() > numbers.count() and numbers.nunique() < 2  # as `None` beside a dose of 5
+        if no_text and (are_times or not (spellings.max() > 1 or has_word)):
+            return numbers.astype(int) if (numbers % 1 == 0).all() else numbers
+    return texts.where(texts != "")
 
 # %% ../../nbs/readers/03_events.ipynb #f6e54c14
 def _point_out(table: pd.DataFrame, others: pd.DataFrame) -> None:
@@ -86,7 +94,7 @@ def _point_out(table: pd.DataFrame, others: pd.DataFrame) -> None:
         if "split" not in table and values.astype(str).str.lower().eq("test").any():
             note(f"The events have no split column. To test where {name!r} says so, give --test_rows {name}=test.")
 
-# %% ../../nbs/readers/03_events.ipynb #6852cc6e
+# %% ../../nbs/readers/03_events.ipynb #2dfdbcdb
 def _role_cells(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     "The text of each role's column, and whether the row is chosen."
     if not len(cells) or not len(cells.columns):
@@ -106,11 +114,14 @@ def _role_cells(cells: pd.DataFrame, config: EventsConfig) -> pd.DataFrame:
     pictures = texts.filter(like="stim_")
     has_no_picture = (pictures == "").all(axis=1) & bool(pictures.size)
     has_no_run = (texts.filter(["session", "run"]) == "").any(axis=1)
-    texts = texts[~(has_no_run & (has_no_picture | ~texts["chosen"]))].copy()
+    dropped = has_no_run & (has_no_picture | ~texts["chosen"])
+    if dropped.any():
+        note(f"Leaving out {dropped.sum()} rows of the events that have no run, and are blank or ruled out.")
+    texts = texts[~dropped].copy()
     texts.loc[~texts["chosen"], texts.columns.intersection(["stim_index", "stim_number", "split"])] = ""
     return texts
 
-# %% ../../nbs/readers/03_events.ipynb #5ec645ef
+# %% ../../nbs/readers/03_events.ipynb #cd6d54bf
 _OURS = {*ROLES, "chosen", "trial", "image"} - {"duration"}
 
 
@@ -119,7 +130,7 @@ def _roles(texts: pd.DataFrame, found: dict[str, object], config: EventsConfig) 
     parsed = {role: _parse(role, texts[role].rename(found.get(role, role))) for role in texts if role in _PARSERS}
     table = pd.DataFrame(parsed, texts.index).rename(columns={"stim_number": "stim_index"})
     for role in texts.columns.intersection(["subject", "duration"]):
-        table[role] = _kept(texts[role], may_be_labels=False)
+        table[role] = _kept(texts[role], are_times=True)
     if config.sessions and "session" in table:  # they are in order now, whatever their numbers
         table["session"] = pd.factorize(table["session"])[0] + 1
     if "blank" in table:

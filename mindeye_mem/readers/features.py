@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_feature_table', 'rows_by_key']
 
-# %% ../../nbs/readers/19_features.ipynb #01de63bd
+# %% ../../nbs/readers/19_features.ipynb #50fe7a66
 import io
 import re
 from collections.abc import Collection
@@ -16,17 +16,19 @@ import pandas as pd
 
 from ..errors import InputError, listed, reading
 from ..files import protect, read_text
-from .columns import number_of, text_of
+from .columns import number_of, numbers_of, text_of, texts_of
+from .spelling import spelt_values
 from ..types import Array
 
-# %% ../../nbs/readers/19_features.ipynb #7edf2eb2
+# %% ../../nbs/readers/19_features.ipynb #fdcf81a8
 def _as_numbers(cells: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(cells, errors="coerce")
-    return numbers.fillna(cells[numbers.isna()].map(number_of).astype(float))  # slower, for other locales' numbers
+    return numbers if numbers.notna().all() else numbers.fillna(numbers_of(cells))  # slower, for other locales
 
 
 def _is_text(cells: pd.Series) -> pd.Series:
-    return cells[_as_numbers(cells).isna()].map(text_of) != ""
+    others = cells[pd.to_numeric(cells, errors="coerce").isna()]
+    return (others.map(text_of) != "") & others.map(number_of).isna()
 
 
 def _counts(cells: pd.Series) -> bool:
@@ -42,9 +44,9 @@ def _cells(path: Path) -> pd.DataFrame:
     cells = cells.fillna("").map(str.strip)
     return cells.loc[(cells != "").any(axis=1), (cells != "").any()]
 
-# %% ../../nbs/readers/19_features.ipynb #83330fe8
+# %% ../../nbs/readers/19_features.ipynb #7431611c
 def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) -> pd.DataFrame:
-    "The numbers in a text table. If its first column is named as one of `keys`, that is the index."
+    "The numbers in a text table. A first column of names, or one that is named as one of `keys`, is the index."
     if path.stat().st_size > 2**28:
         raise InputError(f"{path} is above the limit of 256 MiB for a text table. Save it as .npy.")
     cells = _cells(path)
@@ -58,14 +60,19 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
         cells = cells[1:]
 
     key = next((key for key in keys if key.lower() == names[0].lower()), None)
-    index = pd.Index(cells.iloc[:, 0], name=key) if key else None
-    counts_rows = _counts(cells.iloc[:, 0])
-    if counts_rows and not key and names[0].lower() not in ("", "column 1", "trial", "index", "row"):
+    first = cells.iloc[:, 0]
+    counts_rows = _counts(first)
+    if counts_rows and names[0].lower() == "trial":
+        key = "trial"
+    if not key and (_is_text(first).sum() > len(first) / 2 or not (names[0] or counts_rows)):
+        key = names[0] or "the first column"
+    index = pd.Index(first, name=key) if key else None
+    if counts_rows and not key and names[0].lower() not in ("", "column 1", "index", "row"):
         raise InputError(
-            f"{path}: {names[0]} counts the rows. If they are the trials in order, remove it. If they are stimuli, "
+            f"{path}: {names[0]} counts the rows. If they are the trials in order, name it trial. If they are stimuli, "
             f"name it as a column of the events: {listed(keys, 20)}."
         )
-    if key or not names[0] or counts_rows:
+    if key or counts_rows:
         names = names[1:]
         cells = cells.iloc[:, 1:]
     for name, (_, column) in zip(names, cells.items()):
@@ -77,20 +84,41 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
             )
         if name.lower() in ("trial", "run", "session", "onset"):
             raise InputError(f"{path}: {name} says when a trial was, and is no feature. Remove that column.")
-    return pd.DataFrame(cells.apply(_as_numbers).to_numpy(np.float32), index)
-
-# %% ../../nbs/readers/19_features.ipynb #3c0f4ec3
-def rows_by_key(table: pd.DataFrame, keys: pd.Series, path: Path) -> Array:
-    "The table's row for each of `keys`, which are a column of the events."
-    wanted = pd.Series(
-        [f"{key:.15g}" if isinstance(key, float) else str(key) for key in keys.astype(object).fillna("")]
+    return pd.DataFrame(
+        cells.set_axis([f"{path}: {name}" for name in names], axis=1).apply(_as_numbers).to_numpy(np.float32), index
     )
-    missing = wanted[(wanted.map(text_of) != "") & ~wanted.isin(table.index)].unique()
+
+# %% ../../nbs/readers/19_features.ipynb #ab2c7db9
+def _key_column(index: pd.Index, events: pd.DataFrame, source: object) -> pd.Series:
+    if index.name in events:
+        return events[index.name]
+    worded = events.select_dtypes(exclude=["number", "bool"]).drop(columns=["subject", "split"], errors="ignore")
+    for name, column in worded.items():
+        values = set(spelt_values(column)) - {""}
+        if len(values & set(spelt_values(pd.Series(index, name=name)))) > len(values) / 2:
+            return column
+    raise InputError(
+        f"{source} names its rows {listed(index, 3)}, and no column of the events has those. Name its first column as "
+        f"one of: {listed(events, 20)}."
+    )
+
+
+def rows_by_key(table: pd.DataFrame, events: pd.DataFrame, source: object) -> Array:
+    "For each of the events, the row of `table` whose index has its value."
+    keys = _key_column(table.index, events, source)
+    wanted = texts_of(keys)
+    index = pd.Index(texts_of(pd.Series(table.index)))
+    if keys.dtype.kind in "fi":
+        index = pd.Index(texts_of(numbers_of(pd.Series(index, name=keys.name))))
+    elif not wanted.isin([*index, ""]).all():
+        wanted = spelt_values(keys)
+        index = pd.Index(spelt_values(pd.Series(index, name=keys.name)))
+    missing = wanted[(wanted != "") & ~wanted.isin(index)].unique()
     if len(missing):
-        raise InputError(f"{path} has no row whose {keys.name} is {listed(missing)}.")
-    if table.index.tolist() == wanted.tolist():
+        raise InputError(f"{source} has no row whose {keys.name} is {listed(missing)}.")
+    if index.tolist() == wanted.tolist():
         return np.asarray(table)
-    if table.index.has_duplicates:
-        twice = table.index[table.index.duplicated()].unique()
-        raise InputError(f"{path} has several rows whose {keys.name} is {listed(twice)}. Keep one of each.")
-    return np.asarray(table.reindex(wanted))
+    if index.has_duplicates:
+        twice = index[index.duplicated()].unique()
+        raise InputError(f"{source} has several rows whose {keys.name} is {listed(twice)}. Keep one of each.")
+    return np.asarray(table.set_axis(index).reindex(wanted))

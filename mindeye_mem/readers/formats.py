@@ -169,11 +169,11 @@ def _variables(path: Path, trust: bool, key: str) -> dict[str, _Variable]:
         raise InputError(f"{path} is an archive. Unpack it, and name the file or the folder in it.")
     raise InputError(f"{path} is of no known type. Expected NumPy, HDF5, MATLAB, or a brain image that nibabel reads.")
 
-# %% ../../nbs/readers/07_formats.ipynb #c15738d8
+# %% ../../nbs/readers/07_formats.ipynb #694acd72
 GLMSINGLE_KEYS = ("betasmd", "modelmd")
 _USUAL = {
     "betas": ("betas", "samples", *GLMSINGLE_KEYS),
-    "stimuli": ("stimuli", "images"),
+    "stimuli": ("stimuli", "images", "image"),
     "pictures": ("image", "images"),
     "features": ("features",),
     "mask": ("mask", "roi"),
@@ -186,10 +186,11 @@ def _chosen(path: Path, variables: dict[str, _Variable], role: str, key: str) ->
         return [key]
     wholes: dict[str, list[str]] = {}
     for name in variables:
-        wholes.setdefault(re.sub(r"\{\d+\}$", "", name), []).append(name)
+        wholes.setdefault(re.sub(r"[({]\d+[)}](?=[^({]*$)", "", name), []).append(name)
 
     usual = [name for name in wholes if name.rpartition(".")[2] in _USUAL[role]]
     matrices = [name for name, cells in wholes.items() if sum(side > 1 for side in variables[cells[0]].shape) > 1]
+    key = re.sub(r"[({]:[)}]", "", key)
     choices = [key] if key else usual or matrices or list(wholes)
     if len(choices) == 1 and choices[0] in wholes:
         return wholes[choices[0]]

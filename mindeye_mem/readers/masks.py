@@ -5,24 +5,35 @@
 # %% auto #0
 __all__ = ['HEMISPHERE', 'hemisphere_of', 'BrainMap', 'read_map', 'read_mask', 'on_grid']
 
-# %% ../../nbs/readers/11_masks.ipynb #2f644295
+# %% ../../nbs/readers/11_masks.ipynb #16fcb97c
 import math
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..data.arrays import check_size
 from ..data.trials import Grid
 from ..errors import InputError, listed, reading, warn
 from ..files import protect
 from .formats import read_array
-from .images import check_grid, is_image, is_surface, open_image, read_surface, streamed, turned
+from mindeye_mem.readers.images import (
+    check_grid,
+    is_image,
+    is_surface,
+    open_image,
+    read_surface,
+    space_of,
+    streamed,
+    turned,
+)
 from ..types import Array
 
-# %% ../../nbs/readers/11_masks.ipynb #826274d5
+# %% ../../nbs/readers/11_masks.ipynb #c3a51316
 HEMISPHERE = re.compile(r"(?<![a-z0-9])(hemi-)?(lh|rh|left|right|l|r)(?![a-z0-9])", re.IGNORECASE)
 
 
@@ -45,49 +56,62 @@ class BrainMap:
     affine: Array | None = None
     hemisphere: str = ""
     lists_vertices: bool = False  # then `values` ends at the last vertex that is listed
+    places: Any = None  # a CIFTI file's axis, which says what each value is of
+    space: int = 0  # as a `Grid`'s
+    names: Mapping[int, str] = field(default_factory=dict)  # an atlas's, by number
 
     @property
     def grid(self) -> Grid:
         "The cells above 0."
-        return Grid(self.values > 0, self.affine)
+        return Grid(self.values > 0, self.affine, space=self.space)
 
-# %% ../../nbs/readers/11_masks.ipynb #4f053e34
-def _read_values(source: Any) -> tuple[Array, Array | None]:
+# %% ../../nbs/readers/11_masks.ipynb #b6f9554f
+def _of_surface(image: Any) -> dict[str, Any]:
+    values, grid = read_surface(image)
+    if isinstance(grid.surface, list):
+        return {"values": values.squeeze(), "names": image.labeltable.get_labels_as_dict()}
+    table = getattr(image.header.get_axis(0), "label", [{}])[0]
+    return {"values": values.squeeze(), "places": grid.surface, "names": {n: name for n, (name, _) in table.items()}}
+
+
+def _contents(source: Any) -> dict[str, Any]:
+    "The fields of a `BrainMap` that a file gives."
     from nibabel import freesurfer
 
     if is_image(source):
         image = open_image(source)
         if is_surface(image):
-            return read_surface(image)[0].squeeze(), None
+            return _of_surface(image)
         check_size(source, image.shape, bytes_each=8)
         with streamed(image) as stored:
             values = np.asarray(stored)
         if isinstance(image, freesurfer.MGHImage) and image.shape[1:3] == (1, 1):
-            return values.squeeze(), None
-        return values, image.affine
+            return {"values": values.squeeze()}
+        return {"values": values, "affine": image.affine, "space": space_of(image)}
     if not isinstance(source, Path):
-        return np.asarray(source), None
+        return {"values": np.asarray(source)}
     if source.suffix == ".label":
         vertices = np.atleast_1d(freesurfer.read_label(protect(source)))
         check_size(source, (1, vertices.max(initial=0)), bytes_each=16)
-        return np.bincount(vertices) > 0, None
+        return {"values": np.bincount(vertices) > 0, "lists_vertices": True}
     if source.suffix == ".annot":
-        return freesurfer.read_annot(protect(source))[0].clip(0), None
+        numbers, _, names = freesurfer.read_annot(protect(source))
+        return {"values": numbers.clip(0), "names": dict(enumerate(name.decode() for name in names))}
     values = read_array(source, "mask")
-    return (values.ravel() if values.ndim == 2 and 1 in values.shape else values), None
+    return {"values": values.ravel() if values.ndim == 2 and 1 in values.shape else values}
 
-# %% ../../nbs/readers/11_masks.ipynb #a0bc04ba
+# %% ../../nbs/readers/11_masks.ipynb #73ae8d7e
 def read_map(source: Any, name: str = "The map") -> BrainMap:
     "One volume, surface or array, with NaN as 0."
     with reading(name[0].lower() + name[1:], "Expected a brain image, a .label, or an array."):
-        values, affine = _read_values(source)
+        contents = _contents(source)
+        values = contents.pop("values")
         if values.ndim not in (1, 3) and (values.ndim < 3 or math.prod(values.shape[3:]) != 1):
             raise InputError(f"{name} has shape {values.shape}. Expected one 3-D volume, or a value for each vertex.")
         values = np.nan_to_num(values.reshape(values.shape[:3]).astype(float))
     is_dust = abs(values - values.round()) < 1e-4 * min(abs(values).max(initial=0), 10)
     values = np.where(is_dust, values.round(), values)
-    lists_vertices = isinstance(source, Path) and source.suffix == ".label"
-    return BrainMap(name, values, affine, hemisphere_of(source), lists_vertices)
+    return BrainMap(name, values, hemisphere=hemisphere_of(source), **contents)
 
 # %% ../../nbs/readers/11_masks.ipynb #4019eb24
 def read_mask(source: Any) -> BrainMap:
@@ -114,7 +138,7 @@ def read_mask(source: Any) -> BrainMap:
         )
     return replace(found, values=chosen)
 
-# %% ../../nbs/readers/11_masks.ipynb #81b622fb
+# %% ../../nbs/readers/11_masks.ipynb #ee61c05a
 def _on_hemisphere(found: BrainMap, grid: Grid) -> Array:
     sides = list(grid.hemispheres)
     side = found.hemisphere or (sides[0] if len(sides) == 1 else "")
@@ -135,9 +159,35 @@ def _on_hemisphere(found: BrainMap, grid: Grid) -> Array:
     values[cells[cells >= 0]] = found.values[cells >= 0]
     return values
 
-# %% ../../nbs/readers/11_masks.ipynb #f41e5ebe
+
+def _place_names(axis: Any) -> pd.Index:
+    "What each value of a CIFTI axis is of: a vertex of a surface of some size, a voxel of some grid, or a parcel."
+    if not hasattr(axis, "vertex"):
+        return pd.Index(axis.name)
+    volume = (axis.volume_shape, None if axis.affine is None else axis.affine.round(2).tolist())
+    return pd.Index(
+        f"{name} {vertex} of {axis.nvertices[name]}" if vertex >= 0 else f"{voxel.tolist()} of {volume}"
+        for name, vertex, voxel in zip(axis.name, axis.vertex, axis.voxel)
+    )
+
+
+def _by_place(found: BrainMap, grid: Grid) -> Array:
+    places = np.full(grid.mask.size, "", object)
+    for side, cells in grid.hemispheres.items():
+        vertices = np.flatnonzero(cells >= 0)
+        places[cells[vertices]] = [f"CIFTI_STRUCTURE_CORTEX_{side.upper()} {n} of {len(cells)}" for n in vertices]
+    rows = _place_names(found.places).get_indexer(
+        _place_names(grid.surface) if hasattr(grid.surface, "name") else places
+    )
+    if (rows < 0).all():
+        raise InputError(f"{found.name} shares no vertex or voxel with the betas. Bring it onto the betas' surface.")
+    return np.where(rows >= 0, found.values[rows], 0).astype(found.values.dtype)
+
+# %% ../../nbs/readers/11_masks.ipynb #6bb7efdc
 def on_grid(found: BrainMap, grid: Grid) -> Array:
     "A map's values, in the shape of `grid.mask`."
+    if found.places is not None and (grid.hemispheres or hasattr(grid.surface, "name")):
+        return _by_place(found, grid).reshape(grid.mask.shape)
     if found.values.ndim == 3 and grid.mask.ndim == 3:
         values, affine = turned(found.values, found.affine, grid.affine)
         check_grid(Grid(values > 0, affine), grid.mask.shape, grid.affine)

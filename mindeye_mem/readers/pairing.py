@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['readings', 'allowed_counts', 'rows_with_betas', 'with_pieces', 'own_rows', 'subject_of']
 
-# %% ../../nbs/readers/16_pairing.ipynb #ea55044d
+# %% ../../nbs/readers/16_pairing.ipynb #3e851889
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from .columns import find_columns, text_of
 from .events import blank_rows
 from ..types import Subject, subject_label
 
-# %% ../../nbs/readers/16_pairing.ipynb #5a55fdd6
+# %% ../../nbs/readers/16_pairing.ipynb #0b42e9df
 def readings(events: pd.DataFrame) -> list[pd.DataFrame]:
     "The sets of rows that may have betas, largest first."
     chosen = events[events["chosen"]] if "chosen" in events else events
@@ -33,13 +33,14 @@ def _sizes(events: pd.DataFrame, *columns: str) -> list[int]:
     return list(events.reindex(columns=columns, fill_value=1).groupby(list(columns), sort=False).size())
 
 
-def allowed_counts(events: pd.DataFrame, condition: str = "") -> Counts:
-    "The numbers of trials that the betas may have. `condition` is a column by which their files are cut."
+def allowed_counts(events: pd.DataFrame, conditions: Collection[str] = ()) -> Counts:
+    "The numbers of trials that the betas may have. `conditions` are the columns whose values name their files."
     groupings = [["session"], ["session", "run"]]
-    if condition:
-        groupings += [[condition], ["session", "run", condition]]
+    for columns in [[name] for name in conditions] + [list(conditions)] * (len(conditions) > 1):
+        groupings += [columns, ["session", "run", *columns]]
     in_a_piece = {size for rows in readings(events) for columns in groupings for size in _sizes(rows, *columns)}
-    return Counts(set(map(len, readings(events))), in_a_piece)
+    values = " ".join(str(value) for name in conditions for value in events[name].unique())
+    return Counts(set(map(len, readings(events))), in_a_piece, set(re.findall(r"[^\W_]+", values.lower())))
 
 # %% ../../nbs/readers/16_pairing.ipynb #ad9054ee
 def _explanation(events: pd.DataFrame, betas: Betas) -> str:

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/readers/18_study.ipynb #9c714460
+# %% ../../nbs/readers/18_study.ipynb #cfd85b4f
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +20,19 @@ from ..errors import InputError, listed, note, reading, warn
 from ..files import cache_folder, natural, read_json, read_text
 from .axes import as_pictures
 from .betas import Betas, Counts, read_betas
-from .bids import entities, in_time_order, place_in_time
-from .columns import text_of
+from .bids import entities, in_time_order, place_in_time, run_name
+from .columns import named_like, role_of, texts_of
 from .events import blank_rows, clean_events
 from .formats import read_array
 from .images import is_image
 from .masks import read_mask
-from .names import beta_rows, file_names, naming_column, paired_by_name
+from .names import columns_in, file_name, paired_by_name
 from .order import clock_column, is_sorted_by_condition, run_order
 from .pairing import allowed_counts, own_rows, readings, rows_with_betas, subject_of, with_pieces
 from .parts import Parts, find_parts
 from .pictures import PictureFolder, from_array, from_files, name_parts, with_picture_column
 from .run_tables import event_cells
+from .spelling import is_counting
 from ..settings.data import DataConfig
 from ..types import Array, Subject
 
@@ -56,7 +56,20 @@ def _event_cells(parts: Parts, config: DataConfig) -> pd.DataFrame | None:
     paths = parts.paths.get("events") or parts.paths.get("betas_order")
     return event_cells(paths, config, parts.beta_files) if paths else None
 
-# %% ../../nbs/readers/18_study.ipynb #9cda2bd9
+# %% ../../nbs/readers/18_study.ipynb #16d19e9f
+def _from_regressors(betas: Betas) -> pd.DataFrame:
+    events = pd.DataFrame(index=range(len(betas.values)))
+    files = [run_name(file) for file, size in betas.pieces for _ in range(size)]
+    places = pd.Series([(file, regressor.run) for file, regressor in zip(files, betas.regressors)])
+    events["run"] = pd.factorize(places)[0] + 1
+    if len({regressor.name for regressor in betas.regressors}) == 1:
+        return events
+    events["trial_type"] = [regressor.name for regressor in betas.regressors]
+    only_counts = events["trial_type"].map(lambda name: is_counting(re.sub(r"[\d\W_]", "", name).lower())).all()
+    in_order = events["trial_type"].map(natural).groupby(events["run"]).is_monotonic_increasing.all()
+    return events if only_counts and in_order else events.assign(unordered=1)
+
+# %% ../../nbs/readers/18_study.ipynb #83d6beab
 def _without_events(count: int, parts: Parts, config: DataConfig, folder: PictureFolder | None) -> pd.DataFrame:
     subject_of(parts.beta_files, parts.subject)
     first = parts.beta_files[0] if parts.beta_files else Path()
@@ -101,55 +114,78 @@ def _check_used(config: DataConfig, parts: Parts, betas: Betas, has_table: bool)
     if flags:
         warn(f"No effect on this kind of file: {listed(flags)}.")
 
-# %% ../../nbs/readers/18_study.ipynb #98271692
+# %% ../../nbs/readers/18_study.ipynb #a79a1da1
 def _betas(parts: Parts, config: DataConfig, events: pd.DataFrame | None, picture_counts: Sequence[int]) -> Betas:
     "`picture_counts` are the lengths of the arrays of pictures, which may be one for each trial."
-    naming = None
-    if events is not None and len(parts.beta_files) > 1 and config.betas_order in ("", "condition"):
-        naming = naming_column(events, file_names(parts.beta_files))
-    if events is None:
-        counts = Counts({sum(picture_counts)} - {0}, set())
-    else:
-        counts = allowed_counts(events, naming[0] if naming else "")
+    counts = Counts({sum(picture_counts)} - {0}, set())
+    if events is not None:
+        names = [file_name(file) for file in parts.beta_files]
+        counts = allowed_counts(events, columns_in(names, events) if len(names) > 1 else ())
     counts.in_a_piece.update(picture_counts)
     masks = [parts.given["mask"]] if "mask" in parts.given else parts.paths.get("mask", [])
-    sources = parts.beta_files or parts.given["betas"]
-    return read_betas(sources, config, counts, [read_mask(mask) for mask in masks], paired_by_name=bool(naming))
+    return read_betas(parts.beta_files or parts.given["betas"], config, counts, [read_mask(mask) for mask in masks])
 
-# %% ../../nbs/readers/18_study.ipynb #347a1422
-def _in_list_order(betas: Betas, events: pd.DataFrame, parts: Parts, config: DataConfig) -> Betas:
-    "The betas in the events' order, if they come with a list of their pictures."
+# %% ../../nbs/readers/18_study.ipynb #c8c08cbc
+def _lines(files: Sequence[Path]) -> list[str]:
+    return [line.strip().replace("\\", "/") for file in files for line in read_text(file).split("\n") if line.strip()]
+
+
+def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: DataConfig) -> list[str]:
+    "A name for each beta, if a list gives them."
+    if parts.paths.get("betas_order"):
+        names = _lines(parts.paths["betas_order"])
+        if len(names) != len(betas.values):
+            raise InputError(f"--betas_order lists {len(names)} names, for {len(betas.values)} betas.")
+        return names
+    if "stim_file" not in events:
+        return []
+    if "stimulus_name" in betas.labels:
+        return list(texts_of(betas.labels["stimulus_name"]))
     homes = {parts.folder, *(file.parent for file in parts.beta_files)} if config.data_path else set()
     nearby = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
-    lists = parts.paths.get("betas_order") or in_time_order([f for f in nearby if f.match("*run-*label.txt")], config)
-    names = [text_of(line) for file in lists or nearby for line in read_text(file).split("\n") if line.strip()]
-    source = listed((file.name for file in lists or nearby), 2)
+    of_runs = in_time_order([file for file in nearby if file.match("*run-*label.txt")], config)
+    names = _lines(of_runs or nearby)
+    stored, shown = ([name_parts(name)[-1] for name in side] for side in (names, events["stim_file"]))
+    if len(names) != len(betas.values) or stored == shown or len({*stored} & {*shown}) <= len({*shown}) / 2:
+        return []
+    if not of_runs:
+        raise InputError(
+            f"The pictures in {listed(file.name for file in nearby)} are in another order than the events. If the "
+            "betas follow them, name that list with --betas_order. If they follow the events, give --betas_order none."
+        )
+    return names
 
-    shown = {name_parts(name)[-1] for name in events.get("stim_file", [])}
-    of_these_pictures = len(shown & {name_parts(name)[-1] for name in names}) > len(shown) / 2
-    binding = bool(lists and (of_these_pictures or parts.paths.get("betas_order")))
-    if not names and len(betas.pieces) == len(events):
-        names = [re.sub(r"^betas?[-_]", "", file.name.split(".")[0]) for file, _ in betas.pieces]
-        source = "the names of the betas' files"
-    if not lists and "stimulus_name" in betas.labels:
-        names = betas.labels["stimulus_name"].map(text_of).tolist()
-        source = "the betas' file"
-    if not names or not (binding or "stim_file" in events):
-        return betas
-    rows = beta_rows(events, names, source, binding)
-    return betas if (np.diff(rows) > 0).all() else replace(betas, values=betas.values[rows])
+# %% ../../nbs/readers/18_study.ipynb #f171a841
+def _check_labels(betas: Betas, events: pd.DataFrame) -> None:
+    for name, stored in betas.labels.items() if len(betas.labels) == len(events) else ():
+        for column in named_like(role_of(name) or str(name), events.columns):
+            pairs = pd.DataFrame({"stored": stored.to_numpy(), "events": events[column].to_numpy()}).drop_duplicates()
+            if len(pairs) > pairs.nunique(dropna=False).max():
+                raise InputError(
+                    f"The betas' own {name!r} disagrees with the events' {column!r}, so their rows are in another "
+                    "order. Leave out --events, to use the betas' own columns; or put the events in the betas' order."
+                )
+
+
+def _is_by_hand(parts: Parts, config: DataConfig) -> bool:
+    "Whether the user has put the betas' pieces in order, and not a shell."
+    names = [re.sub(r"[\W_]", "", str(file)).lower() for file in parts.beta_files]
+    is_sorted = names == sorted(names) or parts.beta_files == sorted(parts.beta_files, key=str)
+    return "," in config.betas_key or (isinstance(config.betas, list) and not is_sorted)
 
 
 def _paired(events: pd.DataFrame, betas: Betas, parts: Parts, config: DataConfig) -> tuple[pd.DataFrame, Betas]:
-    by_key = "," in config.betas_key
     named = betas
-    if parts.beta_files and len(events.columns) and not by_key and config.betas_order in ("", "condition"):
-        named = paired_by_name(readings(events), betas, config)
+    names = [] if config.betas_order == "none" else _listed_names(betas, events, parts, config)
+    has_names = names or betas.regressors or (parts.beta_files and not betas.in_cells)
+    if has_names and config.betas_order != "none":
+        as_events = config.betas_order == "condition"
+        named = paired_by_name(readings(events), betas, config, names, _is_by_hand(parts, config), as_events)
     events = rows_with_betas(events, named)
+    if config.betas_order != "none" and named.values is betas.values:
+        _check_labels(betas, events)
     if named is betas or not _by_condition(events, config):
-        events = with_pieces(events, named, by_key)
-    if named is betas and config.betas_order != "none":
-        return events, _in_list_order(betas, events, parts, config)
+        events = with_pieces(events, named, by_key="," in config.betas_key)
     return events, named
 
 # %% ../../nbs/readers/18_study.ipynb #b3542814
@@ -193,7 +229,7 @@ def _pictures(
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/readers/18_study.ipynb #d8827817
+# %% ../../nbs/readers/18_study.ipynb #a98637a8
 def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
     columns = {str(name): values.to_numpy() for name, values in events.items() if name not in ("subject", "chosen")}
     if "chosen" in events and not events["chosen"].all():
@@ -201,6 +237,17 @@ def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
     if "subject" in events and events["subject"].nunique() > 1:
         columns["subject_given"] = events["subject"].to_numpy()
     return columns
+
+
+def _note_blanks(events: pd.DataFrame) -> None:
+    ruled_out = len(events) - len(readings(events)[1])
+    reasons = {
+        "--rows or the blank column rules out": ruled_out,
+        "name no picture": blank_rows(events).sum() - ruled_out,
+    }
+    for reason, count in reasons.items():
+        if count:
+            note(f"Of {len(events)} trials, the {count} that {reason} are not decoded. They serve as history.")
 
 
 def _found(parts: Parts, events: pd.DataFrame, config: DataConfig) -> dict[str, str]:
@@ -211,7 +258,7 @@ def _found(parts: Parts, events: pd.DataFrame, config: DataConfig) -> dict[str, 
         found |= {key: text for key, text in read_json(method).items() if key in ("method", "mixing") and text}
     return found
 
-# %% ../../nbs/readers/18_study.ipynb #5412b6b9
+# %% ../../nbs/readers/18_study.ipynb #4ac3e304
 def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas`, `stimuli` and `mask` in memory, and `events` as a DataFrame."
     parts = find_parts(config, subject, given)
@@ -225,6 +272,8 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
     betas = _betas(parts, config, events, [len(array) for array in arrays])
     if events is None and betas.labels.size:
         events = _cleaned(betas.labels, parts, config, folder)
+    elif events is None and betas.regressors and not (folder and config.stimuli):
+        events = _cleaned(_from_regressors(betas), parts, config, folder)
     _check_used(config, parts, betas, has_table=events is not None)
     if events is None:
         events = _without_events(len(betas.values), parts, config, folder)
@@ -233,6 +282,7 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
     stimuli, images = _pictures(events, arrays, folder, config, required=need_pictures and source is not None)
     if stimuli is not None:
         images = merge_copies(stimuli, images, cache_folder(config.cache_dir))
+    _note_blanks(events)
     by_condition = _by_condition(events, config)
     events = events.assign(image=images)
     values = betas.values

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Scale']
 
-# %% ../../nbs/targets/09_scales.ipynb #2485ccf7
+# %% ../../nbs/targets/09_scales.ipynb #30eb1ae5
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import logsumexp, softmax
 
 from ..types import Array
 
-# %% ../../nbs/targets/09_scales.ipynb #beb438cb
+# %% ../../nbs/targets/09_scales.ipynb #5ef023dc
 @dataclass(frozen=True)
 class Scale:
     "The line or the circle on which a target's values lie."
@@ -23,6 +23,7 @@ class Scale:
     high: float  # on a circle, the same place as `low`
     circular: bool
     bands: int
+    by_median: bool = True  # a run that was stored without this decodes the posterior's mean
 
     @classmethod
     def of(cls, values: Array, period: float = 0) -> Self:
@@ -79,15 +80,33 @@ class Scale:
     def log_prior(self, values: Array) -> Array:
         "How likely each value of the grid is beforehand, given the training trials' `values`."
         if self.circular:
-            return np.zeros(len(self.grid))
-        width = max(values.std() * len(values) ** -0.2, self.span / 360)  # Scott's rule
-        return np.asarray(np.log(norm.pdf(self.grid[:, None], values, width).mean(1).clip(1e-30)))
+            lengths = [np.linalg.norm(self.plain(k * values).mean(0)) for k in range(1, 5)]
+            if len(values) * max(lengths) ** 2 < np.log(4 / 0.01):
+                return np.zeros(len(self.grid))
+        distinct, counts = np.unique(values, return_counts=True)
+        distances = self.distance(self.grid[:, None], distinct)  # (grid, distinct values)
+        errors = distances @ counts / len(values)  # (grid,), of each blind guess
+        width = np.sqrt(distances[errors.argmin()] ** 2 @ counts / len(values)) * len(values) ** -0.2
+        while True:
+            width = max(width, self.span / 720)
+            log_prior = logsumexp(-((distances / width) ** 2) / 2, axis=1, b=counts).clip(-70)
+            guess = self._median(softmax(log_prior))
+            expected_error = softmax(log_prior) @ self.distance(self.grid[guess], self.grid)
+            if max(errors[guess], expected_error) <= 1.02 * errors.min() or width == self.span / 720:
+                return np.asarray(log_prior)
+            width /= 2
 
-    def mean_and_deviation(self, posterior: Array) -> tuple[Array, Array]:
+    def _median(self, posterior: Array) -> Array:
+        "The place on the grid with the least expected distance."
+        return np.asarray((posterior @ self.distance(self.grid[:, None], self.grid)).argmin(-1))
+
+    def value_and_uncertainty(self, posterior: Array) -> tuple[Array, Array]:
         "Each trial's decoded value and its uncertainty, from (trials, grid) probabilities."
-        mean = self.from_plain(posterior @ self.plain(self.grid))
-        variance = (posterior * self.distance(mean[:, None], self.grid) ** 2).sum(1)
-        return mean, np.sqrt(variance)
+        value = (
+            self.grid[self._median(posterior)] if self.by_median else self.from_plain(posterior @ self.plain(self.grid))
+        )
+        variance = (posterior * self.distance(value[:, None], self.grid) ** 2).sum(1)
+        return value, np.sqrt(variance)
 
     def best_guess(self, values: Array) -> float:
         "The one value that is nearest to all of these, on average."
