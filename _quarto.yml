@@ -69,6 +69,8 @@ website:
         contents: "linear/*.ipynb"
       - section: Decoding
         contents: "decoding/*.ipynb"
+      - section: MindEye2
+        contents: "mindeye2/*.ipynb"
       - section: Importing
         contents: "importing/*.ipynb"
       - section: Generation

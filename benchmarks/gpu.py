@@ -25,8 +25,8 @@ from mindeye_mem.data.scaler import fit_scaler
 from mindeye_mem.devices import default_device
 from mindeye_mem.linear.encoding import fit_encoding
 from mindeye_mem.linear.fields import Features
-from mindeye_mem.train.checkpoint import read_weights
 from mindeye_mem.train.stepper import seeded
+from mindeye_mem.weights import read_weights
 
 GUIDE = Path(__file__).absolute().parents[1] / "nbs/guides/performance.ipynb"
 MARK = "<!-- make gpu writes this cell -->"

@@ -11,7 +11,7 @@ import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-# %% ../nbs/13_api.ipynb #0cfed9e8
+# %% ../nbs/13_api.ipynb #aaf06796
 _HOMES = {
     "datasets.read": ["read"],
     "bold.api": ["betas"],
@@ -30,7 +30,8 @@ _HOMES = {
     "analysis.table": ["table"],
     "loading": ["load"],
     "eval.report": ["saving_figures"],
-    "eval.scores": ["score"],
+    "eval.others": ["score"],
+    "eval.result": ["Result"],
     "eval.ceiling": ["noise_ceiling"],
     "eval.plots": ["plot_curves", "plot_pictures", "plot_lags", "plot_autocorrelation", "plot_arms", "plot_earlier"],
     "errors": ["MindEyeError", "InputError", "Stopped", "quiet"],
@@ -45,7 +46,7 @@ def __dir__() -> list[str]:
 if not _os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
     _os.environ["GOMP_SPINCOUNT"] = "2000"
 
-# %% ../nbs/13_api.ipynb #5d639742
+# %% ../nbs/13_api.ipynb #7d05e3c5
 if _TYPE_CHECKING:
     from mindeye_mem.analysis.cross_validation import cross_validate as cross_validate
     from mindeye_mem.analysis.memory_study import compare as compare
@@ -66,6 +67,7 @@ if _TYPE_CHECKING:
     from mindeye_mem.errors import Stopped as Stopped
     from mindeye_mem.errors import quiet as quiet
     from mindeye_mem.eval.ceiling import noise_ceiling as noise_ceiling
+    from mindeye_mem.eval.others import score as score
     from mindeye_mem.eval.plots import plot_arms as plot_arms
     from mindeye_mem.eval.plots import plot_autocorrelation as plot_autocorrelation
     from mindeye_mem.eval.plots import plot_curves as plot_curves
@@ -73,7 +75,7 @@ if _TYPE_CHECKING:
     from mindeye_mem.eval.plots import plot_lags as plot_lags
     from mindeye_mem.eval.plots import plot_pictures as plot_pictures
     from mindeye_mem.eval.report import saving_figures as saving_figures
-    from mindeye_mem.eval.scores import score as score
+    from mindeye_mem.eval.result import Result as Result
     from mindeye_mem.generation.api import Corrector as Corrector
     from mindeye_mem.generation.api import Generator as Generator
     from mindeye_mem.generation.api import Renderer as Renderer

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bench']
 
-# %% ../nbs/12_bench.ipynb #e6793612
+# %% ../nbs/12_bench.ipynb #6ad9f457
 import multiprocessing
 import statistics
 import sys
@@ -46,11 +46,11 @@ from .settings.decoder import FitConfig
 from .targets.augment import augment, choose_changes
 from .targets.encoders import Codec, Encoder, clip_encoder, frozen, vae_codec
 from .targets.features import load_features
+from .team import Team
 from .train.budget import announce, estimate_budget
 from .train.checkpoint import Checkpoints, snapshot
 from .train.cost import counted
 from .train.stepper import Stepper, seeded
-from .train.team import Team
 
 # %% ../nbs/12_bench.ipynb #d6d73233
 @dataclass(frozen=True)

@@ -269,7 +269,7 @@ def parser() -> argparse.ArgumentParser:
         add(commands)
     return root
 
-# %% ../nbs/14_cli.ipynb #fd222215
+# %% ../nbs/14_cli.ipynb #a2932357
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run `mindeye_mem`, and return its exit status."
     try:
@@ -278,7 +278,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.environ.update(ACCELERATE_USE_CPU="1", CUDA_VISIBLE_DEVICES="")
         from mindeye_mem.commands import COMMANDS  # and with it torch, now that the flags are sound
         from mindeye_mem.eval.report import saving_figures
-        from mindeye_mem.train.team import explained_failures, leave_team
+        from mindeye_mem.team import explained_failures
+        from mindeye_mem.train.team import leave_team
 
         with explained_failures(), trusting(flags.get("trust", False)), saving_figures(flags.pop("figures", "")):
             COMMANDS[flags.pop("command")](typed_by_user(flags))

@@ -10,20 +10,24 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-# %% ../nbs/04_designs.ipynb #318c7310
+# %% ../nbs/04_designs.ipynb #f7965c53
 @dataclass(frozen=True)
 class Design:
     "A kind of decoder."
 
     linear: Literal["encoding", "ridge"] = "encoding"
-    network: Literal["mindeye", "mindeye2"] | None = None
+    network: str = ""  # its class, as MODULE:NAME; empty for a closed form
+    task: str = "mindeye_mem.decoding.task:DecodeTask"  # which trains that network
+    readout: Literal["always", "never", "without a VAE's head"] = "always"  # when a linear map draws the picture too
+    imports_raw_latents: bool = True  # whether its published weights give a VAE's latents unscaled
+    idle: Collection[str] = ("prior_blocks", "prior_heads", "prior_weight")  # the settings that its network ignores
     folded: bool = False  # whether linear layers that follow each other are merged into one
     light: bool = False  # whether the network is the small kind, which starts at the mean picture
     defaults: Mapping[str, Any] = field(default_factory=dict)  # settings that are laid over the preset
     by_preset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and over those
     inherited: Collection[str] = ()  # the settings that `--init_from` such a run brings along
 
-# %% ../nbs/04_designs.ipynb #f54ad635
+# %% ../nbs/04_designs.ipynb #b148d7de
 _PUBLISHED = {
     "image_encoder": "ViT-bigG-14/laion2b_s39b_b160k",
     "vae": "pscotti/mindeyev2/sd_image_var_autoenc.pth",
@@ -35,9 +39,13 @@ _PUBLISHED = {
 _LAPTOP = {"prior_blocks": 2, "batch_size": 32, "num_epochs": 10, "contrastive_weight": 1, "clip_grad_norm": 1}
 
 _MINDEYE2 = Design(
-    network="mindeye2",
+    network="mindeye_mem.mindeye2.network:MindEye2",
+    task="mindeye_mem.mindeye2.task:PriorTask",
+    readout="without a VAE's head",
+    imports_raw_latents=False,
+    idle=["width"],
     folded=True,
-    defaults={"memory": "none", "token_recipe": "mindeye2", "standardise_runs": False, "views": 0},
+    defaults={"memory": "none", "token_recipe": "mindeye2", "standardise_runs": False},
     by_preset={
         "tiny": _LAPTOP | {"prior_heads": 1},
         "small": _LAPTOP | {"prior_heads": 6, "max_lr": 1e-3},
@@ -51,15 +59,16 @@ _MINDEYE2 = Design(
     ),
 )
 
-# %% ../nbs/04_designs.ipynb #23df53c8
+# %% ../nbs/04_designs.ipynb #bc25b5e3
+_MINDEYE = "mindeye_mem.models.mindeye:MindEye"
 DESIGNS = {
-    "reference": Design(network="mindeye", defaults={"views": 0}),
-    "compact": Design(network="mindeye", folded=True, defaults={"views": 0}),
-    "light": Design(network="mindeye", light=True),
+    "reference": Design(network=_MINDEYE, readout="never"),
+    "compact": Design(network=_MINDEYE, readout="never", folded=True),
+    "light": Design(network=_MINDEYE, light=True),
     "mindeye2": _MINDEYE2,
-    "ridge": Design(linear="ridge", defaults={"memory": "none", "views": 0}),
+    "ridge": Design(linear="ridge", defaults={"memory": "none"}),
     "encoding": Design(
-        defaults={"memory": "filter", "valid_fraction": 0, "views": 0},
+        defaults={"memory": "filter", "valid_fraction": 0},
         by_preset={"small": {"image_encoder": "pixels", "feature_net": "resnet18.a1_in1k"}},
     ),
 }

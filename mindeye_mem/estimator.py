@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_at', 'Estimator', 'complete_split', 'data_settings', 'refuse_data_settings', 'TrialsEstimator']
 
-# %% ../nbs/10_estimator.ipynb #54bbe371
+# %% ../nbs/10_estimator.ipynb #4e1a9634
 import inspect
 import itertools
 import shutil
@@ -22,7 +22,7 @@ import tomli_w
 
 from .config import Config, read_toml
 from .data.splits import Split, views
-from .data.trials import Trials, check_trials
+from .data.trials import Trials, check_trials, whole_study
 from .datasets.write import new_folder, write_study
 from .errors import InputError, listed
 from .files import PathLike, user_path, write_text
@@ -250,7 +250,7 @@ def refuse_data_settings(settings: Mapping[str, Any]) -> None:
     if misplaced:
         raise InputError(f"{listed(misplaced)} belongs to the data. Pass it to `read` or `split`.")
 
-# %% ../nbs/10_estimator.ipynb #bff2f257
+# %% ../nbs/10_estimator.ipynb #d8be6c1c
 class TrialsEstimator(Estimator):
     "Something that is fitted on training and validation trials."
 
@@ -270,19 +270,20 @@ class TrialsEstimator(Estimator):
     def _fit(self, config: Any, parts: Split, stored: bool) -> None:
         raise NotImplementedError
 
-    def _fit_at(self, place: Mapping[str, Any] | None, train: Trials, valid: Trials | None) -> Self:
-        "Fit with the settings `place`, or without them in memory."
+    def _fit_into(
+        self, train: Trials, valid: Trials | None, out: PathLike | None, kind: type[Config], more: Mapping[str, Any]
+    ) -> Self:
+        "Fit with settings of this `kind`, which are its own and `more`."
+        place = self._located(out) if self._needs_folder() else self._named_place(out)
         parts = complete_split(train, valid)
-        config: Any = anchored(resolve(self._kind, data_settings(parts, place or self.settings)))
+        config: Any = anchored(resolve(kind, data_settings(parts, {**(place or self.settings), **more})))
         if place:
             check_name(config)
         warn_of_idle(config)
         self._fit(config, parts, stored=bool(place))
-        recording = train.recording
-        described = np.flatnonzero(recording.timeline["session"] >= 0)
-        self._trials = None if recording.source else Trials(recording, described)
+        self._trials = None if train.recording.source else whole_study(train)
         return self
 
     def fit(self, train: Trials, valid: Trials | None = None, out: PathLike | None = None) -> Self:
         "Train, keeping the weights that do best on `valid`. The run goes into the new folder `out`."
-        return self._fit_at(self._located(out) if self._needs_folder() else self._named_place(out), train, valid)
+        return self._fit_into(train, valid, out, self._kind, {})

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['PathLike', 'user_path', 'protect', 'check_output', 'flush', 'atomic', 'atomic_folder', 'write_text', 'write_json',
            'write_array', 'read_json', 'fingerprint', 'checksum', 'stamp', 'cache_folder', 'natural', 'matching',
-           'read_text', 'absolute']
+           'read_text', 'absolute', 'check_disks']
 
-# %% ../nbs/02_files.ipynb #77c548b0
+# %% ../nbs/02_files.ipynb #e0b212a9
 import functools
 import glob
 import hashlib
@@ -26,7 +26,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from bs4 import UnicodeDammit
 
-from .errors import InputError, MindEyeError, reading
+from .errors import InputError, MindEyeError, reading, size_text, warn
 from .types import Array
 
 # %% ../nbs/02_files.ipynb #7cdb436e
@@ -220,3 +220,17 @@ def read_text(path: PathLike) -> str:
 def absolute(path: Path) -> Path:
     "`path` from the root, without links; but a file keeps its own name."
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
+
+# %% ../nbs/02_files.ipynb #3324677d
+def check_disks(*needs: tuple[Path, int]) -> None:
+    "Warn if so many more bytes will not fit into these folders, which may share a disk."
+    disks: dict[int, tuple[Path, int]] = {}
+    for folder, size in needs:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        disk = existing.stat().st_dev
+        disks[disk] = (existing, size + disks.get(disk, (existing, 0))[1])
+    for folder, size in disks.values():
+        left = shutil.disk_usage(folder).free
+        if size > left:
+            sizes = f"it needs {size_text(size)}, and {size_text(left)} are free"
+            warn(f"The run will not fit on the disk of {folder}: {sizes}.")

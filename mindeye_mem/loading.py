@@ -5,24 +5,26 @@
 # %% auto #0
 __all__ = ['load']
 
-# %% ../nbs/11_loading.ipynb #179b333e
+# %% ../nbs/11_loading.ipynb #1807cc02
 from typing import Any
 
+from .analysis.study_result import read_study
 from .decoding.api import Decoder, Ridge
 from .decoding.encoding import Encoding
 from .errors import InputError, listed
+from .eval.result import read_result
 from .files import PathLike, user_path
 from .generation.api import Corrector, Generator
 from .memories import trusting
 from .pretraining.api import Pretrainer
-from .runs import open_run
+from .runs import Run, open_run
 from .settings import JobConfig
 from .settings.data import DataConfig
 from .settings.decoder import ColumnConfig
 
-# %% ../nbs/11_loading.ipynb #245c0080
+# %% ../nbs/11_loading.ipynb #8d977cfd
 def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
-    """The fitted object in a run folder. `trust` lets it import a memory that it names.
+    """The fitted object in a run folder, or the `Result` in a report's. `trust` lets it import a memory that it names.
 
     `moved` may give `image_encoder`, `vae`, `feature_net` or `cache_dir`.
     """
@@ -31,12 +33,16 @@ def load(path: PathLike, trust: bool = False, **moved: PathLike) -> Any:
         raise InputError(f"`load` takes image_encoder, vae, feature_net and cache_dir, not {listed(sorted(unknown))}.")
     kinds: dict[str, Any] = {
         "decoder": Decoder,
-        "target": Encoding,
+        "target": Decoder,
         "generator": Generator,
         "corrector": Corrector,
         "pretraining": Pretrainer,
     }
-    run = open_run(user_path(path, "The run").absolute(), *kinds)
+    folder = user_path(path, "The run").absolute()
+    is_run = (folder / "run.json").exists()
+    if (folder / "metrics.json").exists() and (not is_run or Run(folder).facts["kind"] == "study"):
+        return read_study(folder) if is_run else read_result(folder)
+    run = open_run(folder, *kinds)
     kind = kinds[run.facts["kind"]]
     elsewhere = {*DataConfig.model_fields, *JobConfig.model_fields, *ColumnConfig.model_fields, "source"}
     settings = {key: value for key, value in run.settings.items() if key not in elsewhere}

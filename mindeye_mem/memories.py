@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 
 from .errors import InputError, listed, reading
 
-# %% ../nbs/05_memories.ipynb #e403f725
+# %% ../nbs/05_memories.ipynb #6a69f130
 class MemoryKind(NamedTuple):
     "What the settings know of a memory."
 
     reads_history: bool = True
     pretrained: bool = False  # whether it needs a `pretrain` run
+    home: str = "mindeye_mem.models.memory"  # the module whose import defines its class
     dropout: float = 0.25  # the default for the network's trunks
     idle: tuple[str, ...] = ()  # the settings that it ignores
 
@@ -33,7 +34,7 @@ MEMORIES = {
     "rr": MemoryKind(),
     "cat": MemoryKind(dropout=0.15),
     "attention": MemoryKind(idle=("memory_width", "memory_decay")),
-    "siamese": MemoryKind(pretrained=True),
+    "siamese": MemoryKind(pretrained=True, home="mindeye_mem.pretraining.siamese"),
 }
 
 # %% ../nbs/05_memories.ipynb #201fefd7

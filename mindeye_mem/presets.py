@@ -20,7 +20,7 @@ from .settings.data import DataConfig
 from .settings.decoder import FitConfig
 from .settings.methods import CorrectorConfig, GeneratorConfig, PretrainConfig
 
-# %% ../nbs/06_presets.ipynb #655af148
+# %% ../nbs/06_presets.ipynb #fa1e6a41
 _BY_TIME = {"ckpt_interval": 0, "ckpt_minutes": 2}
 _LIGHT = _BY_TIME | {
     "design": "light",
@@ -35,7 +35,6 @@ _LIGHT = _BY_TIME | {
     "temperature_scale": 10,
     "weight_decay": 0.1,
     "memory_decay": 30,
-    "views": 7,
 }
 _DECODERS: dict[str, dict[str, Any]] = {
     "tiny": _LIGHT
@@ -149,7 +148,7 @@ def _presets_of(kind: type[Config]) -> dict[str, dict[str, Any]]:
 
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/06_presets.ipynb #6293400e
+# %% ../nbs/06_presets.ipynb #a838deb1
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     "What a run takes over from the one that it starts from, if that one's design asks for it."
     path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
@@ -182,6 +181,8 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
         defaults.pop("valid_fraction", None)
     if given.get("image_encoder") == "pixels" and design:  # which asks for no download
         defaults.pop("feature_net", None)
+    if given.get("pictures") not in (None, "", "none") and DESIGNS[defaults.get("design", "reference")].light:
+        defaults["views"] = 7 * (design is None or design.light)
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":

@@ -1,13 +1,18 @@
-"""What is asked of each stored run of `runs/format-2-designs.tar.xz`. Its `expected.npz` has that release's answers."""
+"""What is asked of each run in `runs/format-N-designs.tar.xz`. Its `expected.npz` has that release's answers."""
 
 import numpy as np
 
 import mindeye_mem as mm
 
-DECODERS = [
-    *("reference", "compact", "mindeye2", "attention", "siamese", "imported"),
-    *("filtered-ridge", "reduced-ridge", "standardised", "two-decoders", "two-encodings", "two-ridges"),
+IN_BOTH = [
+    *("mindeye2", "attention", "siamese", "filtered-ridge", "standardised", "two-decoders", "two-encodings"),
+    *("pretraining", "generator", "corrector", "cross-validation"),
 ]
+OF_A_COLUMN = ["labels", "angles", "values", "two-labels"]
+STORED = {
+    2: [*IN_BOTH, "reference", "compact", "imported", "reduced-ridge", "two-ridges"],
+    3: [*IN_BOTH, *OF_A_COLUMN, "library", "memory-study/arms/filter-seed0"],
+}
 
 
 def answers(name):
@@ -24,6 +29,12 @@ def answers(name):
         return {"embedding": prediction.embedding[:, :4], "image": prediction.image[..., ::8, ::8]}
     test = run.split().test
     prediction = run.predict(test)
+    if name in OF_A_COLUMN:
+        return {
+            "decoded": prediction.select_dtypes("number").to_numpy(float),
+            "scores": run.evaluate(test)[["value", "low", "high", "chance"]].to_numpy(float),
+            "r2": run.r2(1, test),
+        }
     found = run.identify(test, top=2)
     return {
         "embedding": prediction.embedding,
@@ -31,6 +42,3 @@ def answers(name):
         "score": found["score"],
         "probability": found["probability"],
     }
-
-
-STORED = [*DECODERS, "pretraining", "generator", "corrector", "cross-validation"]

@@ -22,7 +22,8 @@ from matplotlib.figure import Figure
 
 from mindeye_mem._examples import small_clip
 from mindeye_mem.cli import main
-from mindeye_mem.train.checkpoint import Checkpoints, read_weights
+from mindeye_mem.train.checkpoint import Checkpoints
+from mindeye_mem.weights import read_weights
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["mindeye_mem.commands", "accelerate", "torch._dynamo", "torch.distributed.fsdp"])

@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit
 import mindeye_mem as mm
 from mindeye_mem.analysis.fit_fold import fit_fold
 from mindeye_mem.settings.analysis import CrossValidationConfig
-from mindeye_mem.targets.kinds import Target
+from mindeye_mem.targets.target import Pictures
 
 
 def test_the_bars_are_significant(real_data):
@@ -41,7 +41,7 @@ def test_a_held_out_run_never_reaches_the_model(estimator, select_by):
     for scale in (1, 50):
         betas = source.betas * np.where(run == 4, scale, 1)[:, None]
         trials = mm.read(betas=betas, stimuli=source.stimuli.array, events=events)
-        held = fit_fold(estimator, trials, fold, Target(), CrossValidationConfig(voxels=20, select_by=select_by)).held
+        held = fit_fold(estimator, trials, fold, Pictures(), CrossValidationConfig(voxels=20, select_by=select_by)).held
         scores.append(held.scores[run[fold[1]] == 2])
     np.testing.assert_allclose(*scores, atol=1e-4)
 

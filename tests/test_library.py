@@ -132,7 +132,7 @@ def test_predicted_responses_help_every_memory(memory):
         mm.simulate("strong", trials=600, voxels=100, image_size=8, drift=1), valid_fraction=0.15
     )
     settings = {"memory": memory, "input_width": 64, "memory_width": 16, "width": 32, "num_past": 3, "num_epochs": 8}
-    assert mm.Decoder("tiny", **settings).fit(train, valid).choices["library_helped"][1]
+    assert mm.Decoder("tiny", views=7, **settings).fit(train, valid).choices["library_helped"][1]
 
 
 def test_a_library_that_does_not_help_leaves_the_network_as_without(parts, monkeypatch):

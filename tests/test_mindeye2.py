@@ -14,8 +14,8 @@ import mindeye_mem as mm
 from mindeye_mem._examples import small_clip, small_unclip, small_vae
 from mindeye_mem.generation import renderer, unclip
 from mindeye_mem.importing.api import _from_mindeye2
+from mindeye_mem.mindeye2.prior import alpha_bars, buckets, sample_tokens
 from mindeye_mem.models.build import build_network
-from mindeye_mem.models.prior import alpha_bars, buckets, sample_tokens
 from mindeye_mem.settings.methods import ImportConfig
 from mindeye_mem.targets.encoders import empty_vae
 

@@ -22,6 +22,7 @@ CONDITIONS = [
     ("1back", "2back", "0back"),
     ("happy face", "sad-face", "Neutral_Face"),
     ("A", "a", "b"),
+    ("run", "walk", "rest"),
     ("None", "Low", "High"),
     (-10, 10, 0),
     (0.5, 0.05, 5),
@@ -47,7 +48,8 @@ def matrix(path, rows):
 
 
 def file_for_each_trial(model, betas, rng):
-    pattern = rng.choice(["run-{run}_{name}_{count}", "run{run}/{name}_rep{count}", "{name}/run-{run}_trial{place}"])
+    patterns = ["run-{run}_{name}_{count}", "run{run}/{name}_rep{count}", "{name}/run-{run}_trial{place}"]
+    pattern = rng.choice([*patterns, "{name}_{count}_{run}", "trial{place}_block{run}", "block{run}_trial{place}"])
     for row in model.itertuples():
         volume(f"b/{pattern.format(**row._asdict())}.nii", betas[row.Index])
     return "b"

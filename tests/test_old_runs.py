@@ -8,12 +8,11 @@ import pytest
 import torch
 
 import mindeye_mem as mm
-from mindeye_mem.runs import FORMAT
 from mindeye_mem.train import updater
-from mindeye_mem.train.checkpoint import read_weights
+from mindeye_mem.weights import read_weights
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
+@pytest.fixture(params=[1, 2, 3], autouse=True)
 def old_runs(request, empty_folder):
     shutil.copytree(Path(__file__).parent / f"runs/format-{request.param}", ".", dirs_exist_ok=True)
 

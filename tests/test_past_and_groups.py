@@ -235,7 +235,7 @@ def test_feature_files_reach_their_own_trials():
     both.recording.timeline["row_in_file"] = np.tile(np.arange(20)[::-1], 2)
     np.savetxt("rows.csv", rows, delimiter=",", fmt="%d")
     numbered, target = with_target(both, "rows.csv")
-    assert np.array_equal(target.features[numbered.images], rows.reshape(2, 20, 2)[:, ::-1].reshape(40, 2))
+    assert np.array_equal(target.rows[numbered.images], rows.reshape(2, 20, 2)[:, ::-1].reshape(40, 2))
 
     pd.DataFrame(rows).rename_axis("item").to_csv("items.csv")
     with pytest.raises(mm.InputError, match="item counts the rows"):

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import mindeye_mem as mm
-from mindeye_mem.train.checkpoint import read_weights
+from mindeye_mem.weights import read_weights
 
 
 def weights(name):

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #456f3682
+# %% ../../nbs/analysis/06_cross_validation.ipynb #c04890da
 import itertools
 import math
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,25 +21,27 @@ import pandas as pd
 from .fit_fold import FittedFold, fit_fold
 from .gain import gain_table, gain_verdict, group_gain, has_alike_neighbours
 from .regions import read_regions, regions_of
-from .result import CrossValidation
 from .trace import group_trace, trace_table, trace_verdict
+from ..data.history import run_numbers
 from ..data.known import learned_from, splits_of
 from ..data.trials import Trials, check_trials, of_subject, with_voxels
 from ..decoding.api import Decoder
-from ..designs import DESIGNS
+from ..decoding.voxels import voxel_r2, voxel_table, voxel_tuning
 from ..devices import quick_products, single_thread
 from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
 from ..eval.groups import GROUP, main_row, over_people, with_group_scores
-from ..eval.outcomes import confusion_of, outcome_scores, score_sentence, trial_table
+from ..eval.methods import how_made
+from ..eval.outcomes import confusion_of, outcome_scores, posterior_table, score_sentence, trial_table
 from ..eval.permutation import HeldOut, holm, null_scores, p_value
 from ..eval.plan import Plan, make_plan
+from ..eval.result import Result
 from ..eval.scores import column_subsets
 from ..eval.sections import SIMULATED
 from ..files import user_path
 from ..presets import warn_of_idle
 from ..settings.analysis import CrossValidationConfig
-from ..targets.kinds import Target, left_out, with_target
-from ..train.team import join_team
+from ..targets.kinds import left_out, with_target
+from ..targets.target import Target
 from ..types import Array
 
 # %% ../../nbs/analysis/06_cross_validation.ipynb #bfab4e1a
@@ -119,7 +122,7 @@ def _planned(
     notes = _design_notes(plan) + left_out(shown, scored) + _sizes(parts, config.voxels)
     return _Subject(plan, parts, subsets, notes, fits={name: [] for name in parts})
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #87060d12
+# %% ../../nbs/analysis/06_cross_validation.ipynb #afac7dce
 def _null(plan: Plan, folds: Sequence[HeldOut], config: CrossValidationConfig) -> Array:
     "The score under each permutation; none if the design leaves nothing to exchange."
     if not config.permutations or plan.clock_outcomes is not None:
@@ -150,7 +153,7 @@ def _trial_rows(subject: _Subject, pool: int) -> pd.DataFrame:
     table = trial_table(subject.held(""), subject.plan.target, pool)
     name, sign = ("error", -1) if subject.plan.target.scale else ("top1", 1)
     by_region = {f"{name} in {region}": sign * subject.outcomes(region, pool) for region in subject.regions if region}
-    return table.assign(**by_region).sort_index()
+    return table.assign(**by_region)
 
 # %% ../../nbs/analysis/06_cross_validation.ipynb #8b6dd2a3
 def _differences(subjects: Sequence[_Subject], pool: int) -> pd.DataFrame:
@@ -197,12 +200,38 @@ def _group_notes(subjects: Sequence[_Subject]) -> list[str]:
         text if len(some) == len(subjects) else f"Subject {listed(some, 20)}: {text}" for text, some in whose.items()
     ]
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #6246cf78
-def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_encoding_model: bool) -> CrossValidation:
+# %% ../../nbs/analysis/06_cross_validation.ipynb #38e09bcc
+def _voxels(one: _Subject) -> pd.DataFrame:
+    "Each voxel's R² over all held-out trials, and its tuning in the mean of the folds' models."
+    fits = one.fits[""]
+    if fits[0].target is None:
+        return pd.DataFrame()
+    r2 = voxel_r2(np.sum([np.asarray(fit.errors) for fit in fits], 0))
+    tuning = voxel_tuning(fits[0].target, np.mean([np.asarray(fit.profiles) for fit in fits], 0))
+    table = voxel_table(r2, tuning, r2 > 0, one.plan.trials).reset_index()
+    table.insert(0, "subject", one.plan.trials.subjects[0])
+    return table
+
+
+def _fold_phrase(plans: Sequence[Plan], by: Any, config: CrossValidationConfig) -> str:
+    plan = plans[0]
+    runs = run_numbers(plan.trials)
+    whole_runs = not any(np.intersect1d(runs[train], runs[test]).size for train, test in plan.folds)
+    held = f"whole {plan.unit or 'run'}s" if whole_runs else "pictures or stretches of time"
+    if not isinstance(by, str) or by.strip().lower() not in ("auto", "run"):
+        held = f"each {by}" if isinstance(by, str) else f"what {by!r} chose"
+    selection = f", with the {config.voxels:,} best voxels by {config.select_by} in each" * bool(config.voxels)
+    return f"cross-validation in {len(plan.folds)} folds that held out {held}{selection}"
+
+
+def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_encoding_model: bool) -> Result:
     plans = [one.plan for one in subjects]
     by_subject = [_score_rows(one, config) for one in subjects]
     scores = _group_scores(subjects, [row for rows, _ in by_subject for row in rows])
-    table = pd.concat([_trial_rows(one, config.pool) for one in subjects], ignore_index=True)
+    table = pd.concat([_trial_rows(one, config.pool).sort_index(kind="stable") for one in subjects], ignore_index=True)
+    posteriors = [posterior_table(one.held(""), one.plan.target) for one in subjects]
+    known = [part.sort_index(kind="stable") for part in posteriors if part is not None]
+    posterior = pd.concat(known, ignore_index=True).fillna(0) if len(known) == len(subjects) else None
     traces = [trace_table(one.plan.trials, [fit.trace for fit in one.fits[""] if fit.trace]) for one in subjects]
     gains = [gain_table(one.plan, [fit.gains for fit in one.fits[""] if fit.gains is not None]) for one in subjects]
     earlier = group_trace(traces)
@@ -217,7 +246,7 @@ def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_e
         sentences.append(trace_verdict(earlier))
     if len(gain):
         sentences.append(gain_verdict(gain, any(map(has_alike_neighbours, plans))))
-    return CrossValidation(
+    return Result(
         verdict="\n".join(sentences),
         notes=notes,
         scores=scores,
@@ -227,12 +256,14 @@ def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_e
         null=by_subject[0][1] if len(subjects) == 1 else np.zeros(0),
         earlier=earlier,
         gain=gain,
+        posterior=posterior,
+        voxels=pd.concat(map(_voxels, subjects), ignore_index=True),
     )
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #ab5196c2
+# %% ../../nbs/analysis/06_cross_validation.ipynb #acd156c5
 def _check(estimator: Any, trials: Trials, target: Any) -> None:
     check_trials(trials)
-    if join_team().size > 1:
+    if os.environ.get("WORLD_SIZE", "1") != "1":
         raise InputError("Cross-validation runs in one process.")
     if GROUP in trials.subjects:
         raise InputError(f"The name {GROUP!r} is kept for the group's rows. Give that subject another.")
@@ -243,6 +274,7 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
             raise InputError("A scikit-learn estimator cannot read pictures. Give labels or features as the `target`.")
         return
     settings = estimator.get_params()
+    has_network = estimator._config().parts.network
     for source in (settings["init_from"], settings["pretrained"]):
         count = learned_from(splits_of(source and user_path(source)), trials).sum()
         if count:
@@ -250,18 +282,18 @@ def _check(estimator: Any, trials: Trials, target: Any) -> None:
                 f"Every fold would start from {source}, which has learned from {count} of these trials. "
                 "Start from a run on other trials, or leave those out."
             )
-    if settings["pictures"] and (target is not None or not DESIGNS[settings["design"]].network):
+    if settings["pictures"] and (target is not None or not has_network):
         warn("No effect here, since only a network learns from a library: --pictures.")
-    if target is not None and DESIGNS[settings["design"]].network:
+    if target is not None and has_network:
         warn("A network needs pictures. For any other target, its encoding model decodes alone.")
     elif target is not None:
         warn_of_idle(estimator._config())
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #70301d05
+# %% ../../nbs/analysis/06_cross_validation.ipynb #db4cd455
 @quick_products()
 def cross_validate(
     estimator: Any, trials: Trials, by: Any = "auto", *, target: Any = None, regions: Any = None, **settings: Any
-) -> CrossValidation:
+) -> Result:
     """Fit and score a copy of `estimator` on each fold of each subject's trials, whatever split they have.
 
     Parameters
@@ -294,7 +326,12 @@ def cross_validate(
         for one, region, fold in progress(jobs, "Folds"):
             looks_back = not region and one.plan.clock_outcomes is None
             fold_config = config if looks_back else config.changed(lags=0)
-            is_small = kind.features is not None and math.prod(one.regions[region].recording.betas.shape) < 2**20
+            maps = not (region or config.voxels)
+            is_small = kind.rows is not None and math.prod(one.regions[region].recording.betas.shape) < 2**20
             with quiet(), single_thread() if is_small else nullcontext():
-                one.fits[region].append(fit_fold(estimator, one.regions[region], fold, kind, fold_config))
-    return _conclude(subjects, config, isinstance(estimator, Decoder) and estimator._config().has_encoding_model)
+                one.fits[region].append(fit_fold(estimator, one.regions[region], fold, kind, fold_config, maps))
+    settings_of_ours = estimator._config() if isinstance(estimator, Decoder) else None
+    result = _conclude(subjects, config, bool(settings_of_ours and settings_of_ours.has_encoding_model))
+    folds = _fold_phrase([one.plan for one in subjects], by, config)
+    made = how_made(settings_of_ours or estimator, kind, trials, folds)
+    return replace(result, made=made, grids=trials.recording.grids if len(result.voxels) else {})

@@ -5,29 +5,26 @@
 # %% auto #0
 __all__ = ['FittedFold', 'fit_fold']
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #531f8dee
-from collections.abc import Callable
+# %% ../../nbs/analysis/03_fit_fold.ipynb #a29509d1
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial.distance import cdist
 
 from .trace import TraceProducts, measurable_lags, trace_products
 from ..data.history import History
-from ..data.scaler import Scaler
-from ..data.splits import set_aside
+from ..data.splits import set_aside, views
 from ..data.trials import Trials, with_voxels
 from ..decoding.api import Decoder
 from ..decoding.encoding import Encoding
-from ..decoding.gallery import Gallery, gallery_scores
+from ..decoding.fit import fit_decoder
 from ..decoding.model import FittedDecoder, usual_weighting
-from ..decoding.target_model import fit_target_model
-from ..designs import DESIGNS
-from ..devices import CPU, default_device
+from ..decoding.predict import decoded_fold
+from ..decoding.voxels import encoding_of, squared_errors, tuning_profiles
+from ..devices import CPU
 from ..errors import InputError
 from ..eval.ceiling import reliability
 from ..eval.folds import Fold
@@ -37,19 +34,21 @@ from ..linear.encoding import fit_encoding
 from ..linear.fields import Features
 from ..linear.folds import wants_new_pictures
 from ..linear.model import LinearModel
+from ..presets import anchored
 from ..settings.analysis import CrossValidationConfig
-from ..settings.decoder import TargetConfig
-from ..targets.kinds import Target
+from ..settings.decoder import DecodeConfig, TargetConfig
+from ..targets.target import Pictures, Target
 from ..types import Array
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #43079f50
-def _fitted(decoder: Decoder, train: Trials) -> Decoder:
-    copy = type(decoder)(**decoder.settings)
+# %% ../../nbs/analysis/03_fit_fold.ipynb #593351ee
+def _fitted(config: DecodeConfig, train: Trials, test: Trials, target: Target) -> FittedDecoder:
+    if config.parts.network and not isinstance(target, Pictures):
+        config = config.changed(design="encoding", memory="filter" if config.slots else "none", pretrained="")
     train_rows = train.rows
     valid_rows = train.rows[:0]
-    if DESIGNS[copy.get_params()["design"]].network and len(train) >= 300:
+    if config.parts.network and len(train) >= 300:
         valid_rows, train_rows = set_aside(train, 0.1, wants_new_pictures(train), seed=0)
-    return copy._fit_at(None, replace(train, rows=train_rows), replace(train, rows=valid_rows))
+    return fit_decoder(views(train, train_rows, valid_rows, test.rows), config, target)
 
 
 def _classified(classifier: Any, x: Array, images: Array, new: Array, labels: Array) -> Array:
@@ -68,7 +67,7 @@ def _classified(classifier: Any, x: Array, images: Array, new: Array, labels: Ar
 
 
 def _foreign(estimator: Any, train: Trials, test: Trials, target: Target, candidates: Array) -> HeldOut:
-    assert target.features is not None
+    assert target.rows is not None
     usable = np.isfinite(train.betas).all(0)
     x = train.betas[:, usable]
     new = test.betas[:, usable]
@@ -77,7 +76,7 @@ def _foreign(estimator: Any, train: Trials, test: Trials, target: Target, candid
         predicted = _classified(estimator, x, train.images, new, target.values)
         return HeldOut(test, candidates, np.asarray(predicted[:, None] == candidates, float))
 
-    y = target.scale.plain(target.values[train.images]) if target.scale else target.features[train.images]
+    y = target.scale.plain(target.values[train.images]) if target.scale else target.rows[train.images]
     try:
         predicted = estimator.fit(x, y.squeeze()).predict(new).reshape(len(new), -1)
     except (ValueError, TypeError) as error:
@@ -88,112 +87,87 @@ def _foreign(estimator: Any, train: Trials, test: Trials, target: Target, candid
     if target.scale:
         return HeldOut.of_values(test, candidates, target, target.scale.from_plain(predicted), uncertainty=np.nan)
     if y.shape[1] == 1:
-        return HeldOut(test, candidates, -cdist(predicted, target.features[candidates]))
-    distances = cdist(predicted - y.mean(0), target.features[candidates] - y.mean(0), "cosine")
+        return HeldOut(test, candidates, -cdist(predicted, target.rows[candidates]))
+    distances = cdist(predicted - y.mean(0), target.rows[candidates] - y.mean(0), "cosine")
     return HeldOut(test, candidates, np.where(np.isnan(distances), -2, -distances))
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #9e7cac2c
-class _Fit(NamedTuple):
-    held: HeldOut
-    linear: LinearModel
-    scaler: Scaler
-    history: History
-    features: Callable[[Array], Features]  # of some candidates
-    held_with: Callable[[LinearModel], HeldOut]  # the result under another linear model
-
-
-def _fit_pictures(decoder: Decoder, train: Trials, test: Trials, candidates: Array) -> _Fit:
-    fitted = _fitted(decoder, train)._fitted
-    subject = train.subjects[0]
-
-    def features(images: Array) -> Features:
-        dtype = torch.float16 if len(images) > 2000 else torch.float32
-        return Features(fitted.frozen.features(train.stimuli, images, dtype), fitted.frozen.layout)
-
-    def held(scorer: FittedDecoder) -> HeldOut:
-        return HeldOut(test, candidates, gallery_scores(Gallery(scorer, test.stimuli, candidates), test)[0])
-
-    def held_with(model: LinearModel) -> HeldOut:
-        weightings = {subject: usual_weighting(model, temperature_scale=1)}
-        return held(replace(fitted, linear={subject: model.to(fitted.device)}, network=None, weightings=weightings))
-
-    return _Fit(held(fitted), fitted.linear[subject].to(CPU), fitted.scaler, fitted.history, features, held_with)
-
-
-def _fit_target(decoder: Decoder, train: Trials, test: Trials, target: Target, candidates: Array) -> _Fit:
-    config = decoder._config()
-    fitted = fit_target_model(train, target, History.of(config), DESIGNS[config.design].linear)
-    subject = train.subjects[0]
-
-    def features(images: Array) -> Features:
-        return fitted.features(np.asarray(target.features)[images])
-
-    def held_with(model: LinearModel) -> HeldOut:
-        return replace(fitted, linear={subject: model}).held_out(test, candidates, target)
-
-    model = fitted.linear[subject]
-    return _Fit(held_with(model), model, fitted.scaler, fitted.history, features, held_with)
-
-# %% ../../nbs/analysis/03_fit_fold.ipynb #c70d28ba
+# %% ../../nbs/analysis/03_fit_fold.ipynb #0823f72a
 class FittedFold(NamedTuple):
     "All that one fold gives."
 
     held: HeldOut
     trace: TraceProducts | None = None
     gains: Array | None = None  # (test trials,), the outcome with a lag filter less that without
+    errors: Array | None = None  # of each voxel, from `squared_errors`
+    profiles: Array | None = None  # of each voxel, from `tuning_profiles`
+    target: Target | None = None  # as the fit knows it
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #2739109d
-def _with_the_past(fit: _Fit, train: Trials, test: Trials, lags: int, pool: int) -> FittedFold:
-    plain = fit.linear
+# %% ../../nbs/analysis/03_fit_fold.ipynb #cebc0cd9
+def _past(fitted: FittedDecoder, train: Trials, held: HeldOut, lags: int, pool: int) -> tuple[Any, Any]:
+    "The trace's products, and the gains."
+    test = held.trials
+    subject = test.subjects[0]
+    target = fitted.target
+    plain = own = fitted.linear[subject].to(CPU)
+
+    def features(images: Array) -> Features:
+        return Features(target.features(target.source(train), images), target.layout)
+
+    def outcomes(model: LinearModel) -> Array:
+        weightings = {subject: usual_weighting(model, temperature_scale=1)}
+        alone = replace(fitted, linear={subject: model.to(fitted.device)}, network=None, weightings=weightings)
+        return decoded_fold(alone, test, held.candidates).outcomes(pool)
+
     gains = None
-    if fit.history.num_past:
-        has_filter = fit.linear.cleaner.lag_filter is not None
-        history = replace(fit.history, standardise_runs=fit.linear.cleaner.standardise)
+    if fitted.history.num_past:
+        has_filter = own.cleaner.lag_filter is not None
+        history = replace(fitted.history, standardise_runs=own.cleaner.standardise)
         history = replace(history, num_past=0) if has_filter else replace(history, force_filter=True)
-        other = fit_encoding(train, fit.features(pd.unique(train.images)), fit.scaler, history, device=default_device())
-        plain, filtered = (other, fit.linear) if has_filter else (fit.linear, other)
-        gains = fit.held_with(filtered).outcomes(pool) - fit.held_with(plain).outcomes(pool)
+        other = fit_encoding(train, features(pd.unique(train.images)), fitted.scaler, history, device=fitted.device)
+        plain, filtered = (other, own) if has_filter else (own, other)
+        gains = outcomes(filtered) - outcomes(plain)
     if not lags:
-        return FittedFold(fit.held, gains=gains)
-
+        return None, gains
     assert plain.encoding
-    signals = plain.encoding.signals(plain.cleaner.responses(plain.cleaner.windows(test, fit.scaler, History())))
-    patterns = plain.encoding.patterns(fit.features(test.images).values.float())
-    return FittedFold(fit.held, trace_products(test, signals, patterns, lags), gains)
+    signals = plain.encoding.signals(plain.cleaner.responses(plain.cleaner.windows(test, fitted.scaler, History())))
+    return trace_products(test, signals, plain.encoding.patterns(features(test.images).values.float()), lags), gains
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #90690363
-def _r2(estimator: Any, train: Trials, target: Target) -> Array:
-    if target.features is None:
-        names = {*TargetConfig.model_fields, "cache_dir"}
-        shared = {key: value for key, value in estimator.get_params().items() if key in names}
-        return _fitted(Encoding(**shared).set_params(memory="none", use_image_aug=False), train).r2()
-    model = fit_target_model(train, target, History())
-    encoding = model.linear[train.subjects[0]].encoding
-    assert encoding
-    return model.scaler.spread(encoding.r2.numpy(), train.subjects[0])
+# %% ../../nbs/analysis/03_fit_fold.ipynb #f5f2ad45
+def _r2(estimator: Any, train: Trials, test: Trials, target: Target) -> Array:
+    names = {*TargetConfig.model_fields, "cache_dir"} - {"use_image_aug"}
+    shared = estimator.get_params() if isinstance(estimator, Decoder) else {}
+    config = Encoding(**{key: shared[key] for key in names & shared.keys()}, memory="none")._config()
+    fitted = _fitted(config, train, test, target)
+    return fitted.scaler.spread(encoding_of(fitted.linear[train.subjects[0]]).r2.cpu().numpy(), train.subjects[0])
 
 
-def _best_voxels(estimator: Any, train: Trials, target: Target, config: CrossValidationConfig) -> Array:
+def _best_voxels(estimator: Any, train: Trials, test: Trials, target: Target, config: CrossValidationConfig) -> Array:
     if config.select_by == "reliability" and len(np.unique(train.images)) == len(train):
         raise InputError("Reliability needs repeats, and no training picture is shown twice. Use --select_by r2.")
-    values = reliability(train) if config.select_by == "reliability" else _r2(estimator, train, target)
+    values = reliability(train) if config.select_by == "reliability" else _r2(estimator, train, test, target)
     constant = values == 0  # as both give for a voxel that is constant or NaN
     return np.sort(np.lexsort((-values, constant))[: config.voxels])
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #f9fbb111
-def fit_fold(estimator: Any, trials: Trials, fold: Fold, target: Target, config: CrossValidationConfig) -> FittedFold:
+# %% ../../nbs/analysis/03_fit_fold.ipynb #7fb71bff
+def fit_fold(
+    estimator: Any, trials: Trials, fold: Fold, target: Target, config: CrossValidationConfig, maps: bool = False
+) -> FittedFold:
     "Fit a copy of `estimator` on the fold's training positions, and score its test positions."
     train, test, candidates = fold_parts(trials, fold, target)
     if 0 < config.voxels < trials.recording.voxels[trials.subjects[0]]:
-        chosen = _best_voxels(estimator, train, target, config)
+        chosen = _best_voxels(estimator, train, test, target, config)
         train = with_voxels(train, chosen)
         test = with_voxels(test, chosen)
     if not isinstance(estimator, Decoder):
         return FittedFold(_foreign(estimator, train, test, target, candidates))
-    if target.features is None:
-        fit = _fit_pictures(estimator, train, test, candidates)
-    else:
-        fit = _fit_target(estimator, train, test, target, candidates)
-    if not (config.lags and fit.linear.encoding):
-        return FittedFold(fit.held)
-    return _with_the_past(fit, train, test, measurable_lags(trials, config.lags), config.pool)
+    fitted = _fitted(anchored(estimator._config()), train, test, target)
+    result = FittedFold(decoded_fold(fitted, test, candidates))
+    if not fitted.linear[test.subjects[0]].encoding:
+        return result
+    if maps:
+        profiles = tuning_profiles(fitted.target, fitted, train)
+        result = result._replace(errors=squared_errors(fitted, test), profiles=profiles, target=fitted.target)
+    if config.lags:
+        trace, gains = _past(fitted, train, result.held, measurable_lags(trials, config.lags), config.pool)
+        result = result._replace(trace=trace, gains=gains)
+    return result

@@ -16,7 +16,7 @@ from ..eval.groups import main_row, over_people
 from ..eval.plan import Plan
 from ..types import Array
 
-# %% ../../nbs/analysis/04_gain.ipynb #b9d2c70f
+# %% ../../nbs/analysis/04_gain.ipynb #19a3fea9
 def gain_table(plan: Plan, gains: Sequence[Array]) -> pd.DataFrame:
     "One subject's row, from each fold's gains. It is empty if there are none."
     columns = ["subject", "metric", "value", "low", "high"]
@@ -24,7 +24,8 @@ def gain_table(plan: Plan, gains: Sequence[Array]) -> pd.DataFrame:
         return pd.DataFrame(columns=columns)
     metric = "gain_in_error" if plan.target.scale else "gain_in_accuracy"
     gain = plan.difference(np.concatenate(gains))
-    return pd.DataFrame([[plan.trials.subjects[0], metric, *gain]], columns=columns)
+    table = pd.DataFrame([[plan.trials.subjects[0], metric, *gain]], columns=columns)
+    return table.assign(unit=plan.target.unit) if plan.target.scale else table
 
 
 def group_gain(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -32,10 +33,10 @@ def group_gain(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     rows = [row for table in tables for row in table.to_dict("records")]
     if len(rows) < 2:
         return pd.DataFrame(rows, columns=tables[0].columns)
-    group = over_people(pd.DataFrame(rows)) | {"metric": rows[0]["metric"]}
+    group = rows[0] | over_people(pd.DataFrame(rows))
     return pd.DataFrame([*rows, group]).drop(columns="n")
 
-# %% ../../nbs/analysis/04_gain.ipynb #1384dbcf
+# %% ../../nbs/analysis/04_gain.ipynb #b59084d9
 def has_alike_neighbours(plan: Plan) -> bool:
     "Whether a trial's target resembles that of the trial before."
     trials = plan.trials[:2000]
@@ -48,10 +49,12 @@ def gain_verdict(table: pd.DataFrame, alike_neighbours: bool) -> str:
     "Whether using the past helps decoding."
     row = main_row(table)
     if row["metric"] == "gain_in_error":
-        change = f"changes the error by {-row['value']:+.2f} (95% interval {-row['high']:+.2f} to {-row['low']:+.2f})"
+        change = (
+            f"gains {row['value']:+.2f}{row['unit']} in error (95% interval {row['low']:+.2f} to {row['high']:+.2f})"
+        )
     else:
         value, low, high = (100 * row[key] for key in ("value", "low", "high"))
-        change = f"changes the score by {value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+        change = f"gains {value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
     answer = "No" if row["high"] < 0 else "No evidence"
     if row["low"] > 0:
         answer = "Perhaps only as neighbouring trials have alike targets" if alike_neighbours else "Yes"

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['run_study', 'compare']
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #afc46696
+# %% ../../nbs/analysis/10_memory_study.ipynb #da4239ad
+import itertools
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,67 +17,94 @@ from filelock import FileLock
 
 from .arms import Job, jobs
 from .study_result import Study, conclude, has_hits, save_hits
-from ..data.history import History, foreign_history
+from ..data.history import foreign_history
 from ..data.known import learned_from, splits_of
 from ..data.provenance import data_facts
-from ..data.splits import Split, split, split_table, write_split
+from ..data.splits import Split, set_aside, split, split_table, views, write_split
 from ..data.stimuli import identities
-from ..data.trials import Trials
-from ..decoding.fit import fit_decoder, pretrained_facts
+from ..data.trials import Trials, of_subject
+from ..decoding.fit import fit_run
 from ..decoding.model import FittedDecoder
 from ..decoding.store import load_decoder
-from ..designs import DESIGNS
 from ..devices import CPU
 from ..errors import InputError, note, progress, quiet, reading, warn
 from ..estimator import data_settings, refuse_data_settings, run_at
+from ..eval.plan import make_plan
 from ..files import PathLike, cache_folder, fingerprint, write_json, write_text
+from ..linear.folds import wants_new_pictures
 from ..memories import MEMORIES, typed_by_user
+from ..models.build import memory_class
 from ..presets import anchored, resolve, warn_of_idle
-from ..runs import FORMAT, Facts, Run, check_unchanged, occupied, open_run
-from ..settings.analysis import StudyConfig
+from ..runs import Facts, Run, check_unchanged, occupied, open_run
+from ..settings.analysis import CrossValidationConfig, StudyConfig
 from ..settings.data import SPLITTING
 from ..settings.decoder import DecodeConfig
 from ..targets.frozen import frozen_networks, source_run
+from ..targets.target import Pictures
 from ..train.team import join_team
+from ..types import subject_text
+from ..upgrade import resuming_settings, stamped
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #814444f6
+# %% ../../nbs/analysis/10_memory_study.ipynb #55bec77c
 def _settings(given: Mapping[str, Any], preset: str) -> tuple[StudyConfig, DecodeConfig]:
     study = StudyConfig.of({key: value for key, value in given.items() if key in StudyConfig.model_fields})
     shared = {key: value for key, value in given.items() if key not in StudyConfig.model_fields}
     memories = list(dict.fromkeys([*study.memories, "siamese"] if shared.get("pretrained") else study.memories))
-    design = DESIGNS.get(str(shared.get("design")).strip().lower())
-    if "none" in memories or shared.get("control", "none") != "none" or (design and not design.network):
-        raise InputError(
-            "The study adds `none`, the closed forms and the controls by itself. Name only memories, with --memories."
-        )
+    memories = [memory for memory in memories if memory != "none"]
     shared["memory"] = "siamese" if "siamese" in memories else "none"
     shared["model_name"] = shared.get("model_name") or "memory-study"
-    return study.changed(memories=memories), anchored(resolve(DecodeConfig, shared, preset))
+    config = anchored(resolve(DecodeConfig, shared | {"control": "none"}, preset))
+    if not memories or shared.get("control", "none") != "none" or not config.parts.network:
+        raise InputError(
+            "The study adds the closed forms and the controls by itself. Name a memory to test, with --memories."
+        )
+    return study.changed(memories=memories), config
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #dc3ebb53
+# %% ../../nbs/analysis/10_memory_study.ipynb #6565c8e2
+def _folds(trials: Trials, count: int) -> list[Split]:
+    labelled = trials.labelled
+    splits = []
+    for train, test in make_plan(labelled, trials, Pictures(), "auto", CrossValidationConfig(folds=count)).folds:
+        fitted = views(labelled, labelled.rows[train], labelled.rows[:0], labelled.rows[test]).train
+        valid_rows, train_rows = set_aside(fitted, 0.1, wants_new_pictures(fitted), seed=0)
+        splits.append(views(labelled, train_rows, valid_rows, labelled.rows[test]))
+    return splits
+
+
+def _splits(parts: Split, study: StudyConfig, folder: Path) -> dict[Path, Split]:
+    every = Trials(parts.train.recording, np.sort(np.concatenate([view.rows for view in parts])))
+    splits: dict[Path, Split] = {}
+    for subject in every.subjects:
+        home = folder / f"sub-{subject_text(subject)}" if len(every.subjects) > 1 else folder
+        own = of_subject(every, subject)
+        if study.folds:
+            splits |= {home / f"fold-{number}": fold for number, fold in enumerate(_folds(own, study.folds), 1)}
+        else:
+            splits[home] = parts if home == folder else views(own, *(of_subject(view, subject).rows for view in parts))
+    return splits
+
+# %% ../../nbs/analysis/10_memory_study.ipynb #3fdf84bf
 def _check(config: DecodeConfig, study: StudyConfig, parts: Split) -> None:
     if join_team().size > 1:
         raise InputError("The study runs each arm in one process. Use --task to spread the arms over several GPUs.")
-    if len(np.unique(parts.test.labelled.images)) < 2 or len(parts.train.recording.voxels) > 1:
-        raise InputError(
-            "The study needs one subject, and test trials of at least two images. Check --subj and the split."
-        )
+    if len(np.unique(parts.test.labelled.images)) < 2:
+        raise InputError("The study needs test trials of at least two images. Check the split, or give --folds.")
     count = learned_from(splits_of(config.init_from), parts.test).sum()
     if count:
         raise InputError(
             f"{config.init_from} has learned from {count} of the test trials. Use its split, with --split_file."
         )
-    if config.pretrained:
-        pretrained_facts(config, parts.test)
+    memory_class(config.memory).facts(config, parts.test)
     if "other_run" in study.arms:
         foreign_history(parts.train, config.num_past, config.history_scope)
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #4bedd593
+# %% ../../nbs/analysis/10_memory_study.ipynb #6dde3b5b
 def _study_facts(config: DecodeConfig, study: StudyConfig, parts: Split, begun: Run | None) -> Facts:
     frozen = frozen_networks(config, parts.train, cache_folder(config.cache_dir), CPU, begun or source_run(config))
     images = np.unique(np.concatenate([view.labelled.images for view in parts]))
     return data_facts(parts) | {
         "pool": study.pool,
+        "folds": study.folds,
         "image_encoder": frozen.encoder.key,
         "vae": frozen.codec.key,
         "stimuli": fingerprint(identities(parts.train.stimuli, images, frozen.cache)),
@@ -87,69 +115,76 @@ def _study_facts(config: DecodeConfig, study: StudyConfig, parts: Split, begun: 
 
 def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Split) -> DecodeConfig:
     "Describe the study in its folder, or check it against what is there. Return the settings that its jobs share."
-    earlier = Run(folder) if any(folder.glob("arms/*")) else None
-    facts = _study_facts(config, study, parts, earlier) | {"format": FORMAT}
+    earlier = Run(folder) if any(folder.glob("**/arms/*")) else None
+    facts = _study_facts(config, study, parts, earlier)
     config = config.of(config.model_dump(exclude=set(SPLITTING))).changed(split_file=folder / "split.tsv")
     with reading(folder, "Choose another --output_dir."):
         folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # the tasks of an array start together
         begun = open_run(folder, "study", finished=False) if occupied(folder) else None
-        if begun and any(folder.glob("arms/*")):
-            facts["format"] = begun.facts["format"]  # its split's rules stay
-            may_change = ["memory"] if any(folder.glob("arms/siamese*")) else ["memory", "pretrained"]
+        if begun and earlier:
+            facts["folds"] = begun.facts.get("folds", 0)
+            if facts["folds"] != study.folds:
+                raise InputError(
+                    f"{folder} was begun with --folds {facts['folds']}. Keep that, or choose another --model_name."
+                )
+            may_change = ["memory"] if any(folder.glob("**/arms/siamese*")) else ["memory", "pretrained"]
             check_unchanged(begun, config, facts, ignore=may_change)
-        write_json(folder / "run.json", {"kind": "study", **facts})
+        write_json(folder / "run.json", stamped({"kind": "study", **facts}, earlier.facts if earlier else None))
         write_text(folder / "config.toml", config.to_toml())
         write_split(folder / "split.tsv", split_table(parts, cache_folder(config.cache_dir)))
     return config
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #b75c965a
+# %% ../../nbs/analysis/10_memory_study.ipynb #90d07234
 def _base(job: Job, study: StudyConfig, arms: Path) -> FittedDecoder | None:
     for other in jobs(study):
         run = Run(arms / other.name)
-        if other.linear_key == job.linear_key and has_hits(run.path) and run.format.has_linear_models:
+        if other.linear_key == job.linear_key and has_hits(run.path) and not run.facts.get("chose_nothing"):
             return load_decoder(run)
     return None
 
 
-def _run_job(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, arms: Path) -> None:
+def _run_job(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, home: Path, begun: Run) -> None:
+    arms = home / "arms"
     settings = {"output_dir": arms, "model_name": job.name, "resume_from_ckpt": True, "seed": config.seed + job.seed}
+    settings |= {"subj": parts.train.subjects, "split_file": home / "split.tsv"}
     if not MEMORIES[job.settings["memory"]].pretrained:
         settings["pretrained"] = ""
+    if home != begun.path:
+        write_split(home / "split.tsv", split_table(parts, cache_folder(config.cache_dir)))
     with quiet():
-        config = config.changed(**job.settings, **settings)
-        fitted = fit_decoder(parts, config, base=_base(job, study, arms), earlier=Run(arms.parent))
+        fitted, _ = fit_run(parts, config.changed(**job.settings, **settings), _base(job, study, arms), begun)
         save_hits(fitted, parts.test.labelled, study.pool, lags=job.arm in study.memories, folder=arms / job.name)
     # Dozens of finished arms need no optimiser state.
     shutil.rmtree(arms / job.name / "checkpoints", ignore_errors=True)
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #17b89b60
+# %% ../../nbs/analysis/10_memory_study.ipynb #e2fa6e6c
 def run_study(parts: Split, given: Mapping[str, Any], preset: str = "small") -> Study | None:
     "Run the jobs that are left, or just job `task`. Once all are done, write the report and return the result."
     study, config = _settings(given, preset)
-    _check(config, study, parts)
     warn_of_idle(config.changed(memory="rr", pretrained="", pretrained_mode="frozen"))  # some arm reads each of these
     folder = Path(config.output_dir, config.model_name)
     if (folder / "run.json").exists():
         begun = open_run(folder, "study", finished=False)
-        parts = parts.framed(begun.crops)
-        config = config.changed(**begun.format.implied)
+        parts = parts.framed(begun.facts.get("crop", False))
+        config = resuming_settings(folder, begun.settings, config, with_split=False)
+    splits = _splits(parts, study, folder)
+    for one in splits.values():
+        _check(config, study, one)
     config = _prepare(folder, config, study, parts)
 
-    def unfinished(chosen: list[Job]) -> list[Job]:
-        return [job for job in chosen if not has_hits(folder / "arms" / job.name)]
+    def unfinished(chosen: list[tuple[Path, Job]]) -> list[tuple[Path, Job]]:
+        return [(home, job) for home, job in chosen if not has_hits(home / "arms" / job.name)]
 
-    every = jobs(study)
+    every = list(itertools.product(splits, jobs(study)))
     left = len(unfinished(every))
     note(f"The study in {folder} has {len(every)} jobs (--task 0 to {len(every) - 1}), of which {left} are left.")
     chosen = every if study.task is None else every[study.task : study.task + 1]
     if not chosen:
         warn(f"There is no job {study.task}, so this task has nothing to train.")
-    for job in progress(unfinished(chosen), "Arms"):
-        _run_job(job, config, study, parts, folder / "arms")
-    if unfinished(every):
-        return None
-    return conclude(study, History(config.num_past, config.history_scope), parts, folder)
+    for home, job in progress(unfinished(chosen), "Arms"):
+        _run_job(job, config, study, splits[home], home, Run(folder))
+    return None if unfinished(every) else conclude(study, config, parts, splits, folder)
 
 
 def compare(trials: Trials | Split, out: PathLike, preset: str = "small", **settings: Any) -> Study | None:

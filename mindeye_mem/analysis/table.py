@@ -5,22 +5,25 @@
 # %% auto #0
 __all__ = ['table', 'as_markdown', 'as_latex', 'write_table']
 
-# %% ../../nbs/analysis/07_table.ipynb #24b3dbc3
+# %% ../../nbs/analysis/07_table.ipynb #cd6ded03
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, listed, reading
+from ..eval.destinations import check_not_results
 from ..eval.groups import GROUP, over_people
 from ..eval.images import TWO_WAY
 from ..eval.report import metric_name
-from ..eval.scores import check_not_results, write_csv
+from ..eval.result import Result
+from ..eval.scores import write_csv
 from ..files import PathLike, read_json, user_path, write_text
 
-# %% ../../nbs/analysis/07_table.ipynb #4971d830
+# %% ../../nbs/analysis/07_table.ipynb #18b716be
 _RETRIEVAL = [f"{kind}{way}_top1" for kind in ("", "cosine_") for way in ("brain_to_image", "image_to_brain")]
 _ACCURACIES = ["accuracy", "balanced_accuracy"]
 _METRICS = ["pixcorr", "ssim", *TWO_WAY, "effnet", "swav", "fid", *_RETRIEVAL, *_ACCURACIES, "absolute_error"]
@@ -28,20 +31,39 @@ _ENDS = ("low", "high")
 _SHARES = [metric_name(metric) for metric in (*TWO_WAY, *_RETRIEVAL, *_ACCURACIES)]
 
 
-def _rows(folder: Path, name: str, scored: str) -> list[dict[str, object]]:
+def _scores_in(folder: Path) -> pd.DataFrame:
     path = folder / "metrics.json"
     if not path.is_file():
         raise InputError(
             f"{folder} has no metrics.json. Expected a run or a report; score a run with `mindeye_mem eval`."
         )
     with reading(path, "Expected the metrics.json of a decoder, a generator or a cross-validation."):
-        scores = pd.DataFrame(read_json(path)["figures"]).dropna(subset="value")
-        kinds = list(dict.fromkeys(scores["scored"]))
+        return pd.DataFrame(read_json(path)["figures"]).dropna(subset=["value", "scored"])
+
+
+def _named_scores(runs: Any) -> dict[str, pd.DataFrame]:
+    "A folder goes by the shortest end of its path that tells it from the others, and a result by its number."
+    given = list(runs.values()) if isinstance(runs, Mapping) else runs if isinstance(runs, list | tuple) else [runs]
+    sources = [run if isinstance(run, Result) else user_path(run, "A run").resolve() for run in given]
+    if not sources or len(set(sources)) < len(sources):
+        raise InputError("Name one run or more, and each only once.")
+    paths = [one if isinstance(one, Path) else Path(f"result {number}") for number, one in enumerate(sources, 1)]
+    depth = next(n for n in range(1, 1000) if len({path.parts[-n:] for path in paths}) == len(paths))
+    names = list(map(str, runs)) if isinstance(runs, Mapping) else ["/".join(path.parts[-depth:]) for path in paths]
+    return {
+        name: _scores_in(one) if isinstance(one, Path) else one.scores.dropna(subset="value")
+        for name, one in zip(names, sources)
+    }
+
+
+def _rows(name: str, scores: pd.DataFrame, scored: str) -> list[dict[str, object]]:
     if "arm" in scores:
-        raise InputError(f"{folder} is a memory study, which has its own table. Score the runs in its folder `arms`.")
+        arms = scores[scores["scored"] == (scored or "single trials")].groupby("arm", sort=False)
+        return [row for arm, own in arms for row in _rows(f"{name}: {arm}", own.drop(columns="arm"), scored)]
+    kinds = list(dict.fromkeys(scores["scored"]))
     scored = scored or next((kind for kind in ("single trials", "sample") if kind in kinds), kinds[0])
     if scored not in kinds:
-        raise InputError(f"{folder} has no scores of {scored!r}. It has: {listed(kinds, 20)}.")
+        raise InputError(f"{name} has no scores of {scored!r}. It has: {listed(kinds, 20)}.")
     columns = ["subject", "split", "simulated", "metric", "value", *_ENDS, "pool", "note"]
     scores = scores[scores["scored"] == scored].reindex(columns=columns).drop_duplicates(["subject", "metric"])
     scores = scores[scores["subject"] != GROUP]  # the table makes its own
@@ -83,21 +105,22 @@ def _mean_row(rows: pd.DataFrame) -> dict[str, object]:
         mean["Pool"] = rows["Pool"].mean(skipna=False)
     return mean
 
-# %% ../../nbs/analysis/07_table.ipynb #9bc63bfd
-def table(runs: Sequence[PathLike] | PathLike, scored: str = "") -> pd.DataFrame:
-    "A row for each run and subject, and their mean. By default single trials are `scored`, or else samples."
-    folders = [user_path(run, "A run").resolve() for run in (runs if isinstance(runs, list | tuple) else [runs])]
-    if not folders or len(set(folders)) < len(folders):
-        raise InputError("Name one run or more, and each only once.")
-    depth = next(n for n in range(1, 1000) if len({folder.parts[-n:] for folder in folders}) == len(folders))
-    rows = pd.DataFrame([row for folder in folders for row in _rows(folder, "/".join(folder.parts[-depth:]), scored)])
+# %% ../../nbs/analysis/07_table.ipynb #d2e33c98
+def table(runs: Any, scored: str = "") -> pd.DataFrame:
+    """A row for each run and subject, and their mean. By default single trials are `scored`, or else samples.
+
+    `runs` is a folder or a `Result`, a list of them, or a dict of them by name.
+    """
+    named = _named_scores(runs)
+    rows = pd.DataFrame([row for name, scores in named.items() for row in _rows(name, scores, scored)])
     if {"Accuracy", "Balanced accuracy"} <= set(rows):  # with equally frequent labels they are the same
         for end in ("", " low", " high"):
             rows[f"Balanced accuracy{end}"] = rows[f"Balanced accuracy{end}"].fillna(rows.pop(f"Accuracy{end}"))
     names = [metric_name(metric) for metric in _METRICS]
     intervals = [f"{name} {end}" for name in names for end in _ENDS]
     rows = rows.reindex(columns=["Run", "Subject", "Scored", *names, "Pool", *intervals]).dropna(axis=1, how="all")
-    mean = _mean_row(rows) if len(rows) > 1 else {}
+    has_arms = any("arm" in scores for scores in named.values())
+    mean = _mean_row(rows) if len(rows) > 1 and not has_arms else {}
     if mean:
         simulated = rows["Scored"].str.endswith(", simulated")
         kind = "simulated" if simulated.all() else "partly simulated" * bool(simulated.any())

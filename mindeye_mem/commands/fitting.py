@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FITTING']
 
-# %% ../../nbs/commands/02_fitting.ipynb #9467419c
+# %% ../../nbs/commands/02_fitting.ipynb #1b5a7cd5
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -22,68 +22,48 @@ from ..datasets.read import check_settings, read_as
 from ..datasets.simulate import simulate
 from ..datasets.write import check_new
 from ..decoding.api import Decoder
-from ..decoding.fit import fill_cache, fit_decoder, training_library
+from ..decoding.fit import fill_cache, fit_run, training_library
 from ..decoding.report import report
-from ..decoding.target_fit import fit_column, report_column
-from ..decoding.target_store import load_column, save_column
 from ..devices import CPU, default_device
 from ..errors import InputError, note, warn
-from ..eval.images import DISTANCES, QUICK_METRICS, TWO_WAY, metric_network
+from ..eval.images import DISTANCES, TWO_WAY, metric_network
 from ..eval.sections import curves
 from ..files import cache_folder
 from ..generation.fit import fit_corrector, fit_generator
 from ..generation.renderer import load_refiner
 from ..generation.unclip import converted_unclip
-from ..memories import folder_name
 from ..presets import resolve
 from ..pretraining.api import fit_pretrainer
 from ..runs import Run, check_name, open_run, resumed_run
 from ..settings.analysis import CrossValidationConfig
 from ..settings.data import DataConfig
-from ..settings.decoder import ColumnConfig, ColumnFitConfig, DecodeConfig
+from ..settings.decoder import ColumnConfig, DecodeConfig, decoder_settings
 from ..settings.methods import GeneratorConfig, PretrainConfig, RendererConfig
 from ..targets.encoders import load_encoder, timm_network
 from ..targets.frozen import frozen_networks, judge_of, source_run
 from ..train.team import join_team
 
-# %% ../../nbs/commands/02_fitting.ipynb #224c43ff
-def _train_on_column(flags: dict[str, Any]) -> None:
-    if join_team().size > 1:
-        raise InputError("A model of labels or values is fitted in one process, within seconds.")
-    design = with_file(flags).get("design", "encoding")
-    config = configured(ColumnFitConfig, flags | {"design": design})
-    check_name(config.changed(resume_from_ckpt=False))
-    parts = split_for(config, flags, need_pictures=False)
-    run = save_column(fit_column(parts, config), config)
-    if len(parts.test):
-        report_column(load_column(run), parts.test, run.path)
-        print_results(run.path)
-    else:
-        print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
-
-
+# %% ../../nbs/commands/02_fitting.ipynb #3ddc780c
 def _train(flags: dict[str, Any]) -> None:
-    if only(ColumnConfig, with_file(flags)):
-        return _train_on_column(flags)
-    config = configured(DecodeConfig, flags)
+    given = with_file(flags)
+    usual = {"design": given.get("design", "encoding")} if only(ColumnConfig, given) else {}
+    config = configured(decoder_settings(given), flags | usual)
     team = join_team()
     team.lead(lambda: check_name(config))
-    resumed = resumed_run(config, folder_name(config.preset, config.memory))
-    parts = split_for(config, flags, resumed)
+    resumed = resumed_run(config, config.kind_and_stem[1])
+    parts = split_for(config, flags, resumed, need_pictures=not config.column.target)
     if len(parts.test) and learned_from(splits_of(config.init_from), parts.test).all():
         raise InputError(
             f"{config.init_from} has learned from all of the test trials. Use its split, with --split_file."
         )
-    fitted = fit_decoder(parts, config)
-    assert fitted.run
-    folder = fitted.run.path
-    held_out = parts.test.labelled or parts.valid.labelled
+    fitted, run = fit_run(parts, config)
+    held_out = parts.test if config.column.target else parts.test.labelled or parts.valid.labelled
     if team.rank == 0 and len(held_out):
-        report(fitted, held_out, folder, QUICK_METRICS)
-        print_results(folder, brief=True)
+        report(fitted, held_out, run.path, run=run)
+        print_results(run.path, brief=True)
     elif team.rank == 0:
-        curves(fitted.run, ["loss"], folder)
-        print(f"Saved in {folder}. No trials were held out, so there is nothing to score.")
+        curves(run, ["loss"], run.path)
+        print(f"Saved in {run.path}. No trials were held out, so there is nothing to score.")
 
 # %% ../../nbs/commands/02_fitting.ipynb #b2880209
 def _fetch_renderer(renderer: RendererConfig, config: DataConfig) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_file', 'only', 'usual_preset', 'configured', 'split_for', 'print_results']
 
-# %% ../../nbs/commands/01_flags.ipynb #8b7141dd
+# %% ../../nbs/commands/01_flags.ipynb #f4c35e27
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,9 @@ from ..presets import anchored, resolve, warn_of_idle
 from ..readers.bids import chosen_subjects
 from ..runs import Run, moved_settings
 from ..settings.data import SPLITTING, DataConfig
+from ..upgrade import repeating_settings, resuming_settings
 
-# %% ../../nbs/commands/01_flags.ipynb #aeae5685
+# %% ../../nbs/commands/01_flags.ipynb #6acdb44f
 def _without(values: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in keys}
 
@@ -38,16 +39,9 @@ def _run_of(config_file: PathLike | None) -> Run | None:
 
 
 def _run_settings(run: Run, values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    values = moved_settings(values, run.path)
-    if "design" in values:
-        values = {**run.format.implied, **values}
-    if flags.keys() & set(SPLITTING):
-        return _without(values, ["split_file"])
-    split_file = run.path.absolute() / "split.tsv"
-    has_other_data = flags.keys() & {"data_path", "demo", "subj"}
-    if not run.format.splits_as_today and split_file.exists() and not has_other_data:
-        values["split_file"] = str(split_file)
-    return values
+    same_data = not flags.keys() & {"data_path", "demo", "subj"}
+    values = repeating_settings(run.path, moved_settings(values, run.path), same_data)
+    return _without(values, ["split_file"]) if flags.keys() & set(SPLITTING) else values
 
 # %% ../../nbs/commands/01_flags.ipynb #c708a919
 def with_file(flags: dict[str, Any], keeps_name: bool = False) -> dict[str, Any]:
@@ -86,7 +80,7 @@ def configured(kind: type[Config], flags: dict[str, Any]) -> Any:
     warn_of_idle(config)
     return config.changed(subj=chosen_subjects(Path(config.data_path), config)) if config.data_path else config
 
-# %% ../../nbs/commands/01_flags.ipynb #d9756539
+# %% ../../nbs/commands/01_flags.ipynb #c53578e0
 def split_for(
     config: DataConfig, flags: dict[str, Any], resumed: Run | None = None, need_pictures: bool = True
 ) -> Split:
@@ -96,27 +90,25 @@ def split_for(
     if repeated_run and repeated_run.facts.get("simulation") and not (config.data_path or config.demo or config.betas):
         trials = simulate(**repeated_run.facts["simulation"])
     elif config.demo and earlier_run:
-        trials = simulate(earlier_run.format.demo, subj=config.subj)
+        trials = simulate(earlier_run.facts.get("demo", "demo"), subj=config.subj)
     else:
         trials = read_as(DataConfig.part_of(config), need_pictures)
-    if resumed and not resumed.format.splits_as_today:
-        then = resumed.settings
-        if then.get("split_file") or all(then[key] == getattr(config, key) for key in SPLITTING):
-            config = DataConfig(split_file=str(resumed.path / "split.tsv"))
+    if resumed:
+        config = resuming_settings(resumed.path, resumed.settings, config)
     return split_as(trials, config)
 
-# %% ../../nbs/commands/01_flags.ipynb #08b0d699
+# %% ../../nbs/commands/01_flags.ipynb #ce47ef15
 def print_results(folder: Path, brief: bool = False) -> None:
     "Print the scores and the verdict in a folder. If `brief`, the lesser tables are left out."
     saved = read_json(folder / "metrics.json")
     scores = pd.DataFrame(saved["figures"]).dropna(subset="value")  # a warning has said why those were skipped
     if brief:
-        scores = scores[~scores["scored"].str.contains("window") & (scores["scored"] != "blur")]
+        scores = scores[~scores["scored"].str.contains("their window") & (scores["scored"] != "blur")]
     for section in figure_sections(scores):
         print(f"\n{section}")
     if saved.get("parts"):
         print(f"\n{parts_section(pd.DataFrame(saved['parts']))}")
-    if "verdict" in saved:
+    if saved.get("verdict"):
         print(f"\n{saved['verdict']}")
     names = ("report.html", "metrics.json", "trials.csv", "pictures.png", "curves.png")
     print(f"Saved in {folder}: {listed(name for name in names if (folder / name).exists())}")

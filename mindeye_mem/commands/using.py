@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USING']
 
-# %% ../../nbs/commands/03_using.ipynb #34956134
+# %% ../../nbs/commands/03_using.ipynb #0a442c70
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,11 @@ from ..datasets.read_again import read_again
 from ..datasets.write import check_new, new_folder
 from ..decoding.api import Decoder
 from ..errors import InputError
+from ..eval.destinations import check_not_results
 from ..eval.images import QUICK_METRICS
-from ..eval.scores import check_not_results, chosen_metrics, score_pictures, write_csv
+from ..eval.others import score_pictures
+from ..eval.result import write_result
+from ..eval.scores import chosen_metrics, write_csv
 from ..files import user_path
 from ..generation.api import Renderer
 from ..generation.renderer import suits_published_unclip
@@ -30,7 +33,7 @@ from ..settings.data import DataConfig
 from ..settings.methods import RendererConfig, SamplingConfig
 from ..types import subject_text
 
-# %% ../../nbs/commands/03_using.ipynb #c010aa37
+# %% ../../nbs/commands/03_using.ipynb #51a81779
 def _is_of_a_column(flags: dict[str, Any]) -> bool:
     return open_run(flags["run"]).facts["kind"] == "target"
 
@@ -39,7 +42,7 @@ def _opened(flags: dict[str, Any], *kinds: str, need_pictures: bool = True) -> t
     open_run(flags["run"], *kinds)
     moved = {key: flags[key] for key in ("image_encoder", "vae", "feature_net", "cache_dir") if key in flags}
     model = load(flags["run"], **moved)
-    provenance = model._provenance if isinstance(model, Decoder) else model._fitted.provenance
+    provenance = model._fitted.provenance
     trials = read_again(provenance, need_pictures and not _is_of_a_column(flags), **only(DataConfig, flags))
     return model, provenance.select(trials, flags.get("split", ""))
 
@@ -110,14 +113,14 @@ def _generate(flags: dict[str, Any]) -> None:
     _picture_maker(model, flags).write(trials, flags["out"], **sampling)
     print(f"Wrote the pictures of {len(trials)} trials, and grid.png, in {flags['out']}")
 
-# %% ../../nbs/commands/03_using.ipynb #b5c41016
+# %% ../../nbs/commands/03_using.ipynb #af45552c
 def _eval_pictures(flags: dict[str, Any], metrics: Sequence[str]) -> Path:
     misplaced = flags.keys() - {"true", "reconstructions", "metrics", "out"}
     if misplaced:
         raise InputError(f"--{min(misplaced)} applies to a run, not to --true and --reconstructions.")
     folder = user_path(flags.get("out", "scores"))
     with new_folder(folder) as partial:
-        score_pictures(flags["true"], flags["reconstructions"], metrics).save(partial)
+        write_result(score_pictures(flags["true"], flags["reconstructions"], metrics), partial)
     return folder
 
 

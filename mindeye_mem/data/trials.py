@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Grid', 'Recording', 'Trials', 'subject_number', 'check_trials', 'make_trials', 'combine', 'relabelled', 'framed',
-           'with_voxels', 'marked_blank', 'of_subject']
+           'with_voxels', 'whole_study', 'marked_blank', 'of_subject']
 
 # %% ../../nbs/data/03_trials.ipynb #8788e708
 import hashlib
@@ -344,7 +344,12 @@ def with_voxels(trials: Trials, voxels: Array) -> Trials:
     betas = _Part(trials.recording.betas, np.arange(len(trials.recording.timeline)), voxels)
     return replace(trials, recording=replace(trials.recording, betas=betas, voxels=counts, grids={}))
 
-# %% ../../nbs/data/03_trials.ipynb #093bf837
+# %% ../../nbs/data/03_trials.ipynb #55143131
+def whole_study(trials: Trials) -> Trials:
+    "All described trials of their recording."
+    return Trials(trials.recording, np.flatnonzero(trials.recording.timeline["session"] >= 0))
+
+
 def marked_blank(trials: Trials) -> Array:
     "Which trials `--rows` or the events' `blank` column leave out, whatever the target."
     return np.asarray(trials.table.get("blank", np.zeros(len(trials))) == 1)

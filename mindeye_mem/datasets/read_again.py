@@ -38,9 +38,9 @@ def data_for(source: DataConfig, **given: Any) -> DataConfig:
             values[key] = ""
     return DataConfig.of(values | {"demo": False, "trust": False} | given)
 
-# %% ../../nbs/datasets/06_read_again.ipynb #1052766b
+# %% ../../nbs/datasets/06_read_again.ipynb #b43218b6
 def _read_as_then(provenance: Provenance, config: DataConfig, need_pictures: bool) -> Trials | None:
-    for assumed in provenance.format.assumed:
+    for assumed in provenance.facts.get("read_with", []):
         columns = [*config.columns, *assumed.get("columns", [])]
         with suppress(InputError):
             trials = read_as(config.changed(**assumed | {"columns": columns}), need_pictures)
@@ -59,7 +59,7 @@ def _simulated_again(provenance: Provenance, given: Mapping[str, Any]) -> Trials
         raise InputError(f"The simulated study has subject {listed(trials.subjects)}, not {listed(wanted)}.")
     return trials[trials.table["subject"].isin(wanted)]
 
-# %% ../../nbs/datasets/06_read_again.ipynb #128897e4
+# %% ../../nbs/datasets/06_read_again.ipynb #4de1cbf0
 def read_again(provenance: Provenance, need_pictures: bool = True, **given: Any) -> Trials:
     "A fit's own data, or those that `given` names."
     config = data_for(provenance.source, **given)
@@ -72,7 +72,7 @@ def read_again(provenance: Provenance, need_pictures: bool = True, **given: Any)
         )
     if config.demo and provenance.source.demo:
         check_settings(config)
-        return simulate(provenance.format.demo, subj=config.subj)
+        return simulate(provenance.facts.get("demo", "demo"), subj=config.subj)
     try:
         return read_as(config, need_pictures)
     except InputError:

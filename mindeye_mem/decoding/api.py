@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Decoder', 'Ridge']
 
-# %% ../../nbs/decoding/26_api.ipynb #aa2b1b16
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/decoding/26_api.ipynb #7c0b90d5
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,40 +17,44 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..data.arrays import blocks, check_size, thinned
-from ..data.provenance import Provenance
-from ..data.scaler import Scaler
 from ..data.splits import Split
-from ..data.stimuli import Stimuli
-from ..data.trials import Trials, check_trials
+from ..data.trials import Trials, check_trials, whole_study
 from ..datasets.read_again import read_again
 from ..datasets.write import check_new, write_map
 from .evaluate import evaluate
-from .fit import fit_decoder
+from .fit import fit_decoder, fit_run
 from .identify import ABSENT, identify
 from .live import Live, Prediction
 from .model import FittedDecoder
+from .predict import predictions
 from .probing import lag_table, lag_weights, sensitivity, top1_hits
 from .reconstructions import Reconstructions, write_pictures
 from .report import report, report_folder, top_retrievals
-from .scorable import scorable
+from .scorable import numbered, scorable, scorable_parts
 from .sharp import LibraryRenderer, source_library
-from .store import load_decoder, save_decoder
-from .voxels import encoding_of, expected_betas, voxel_r2, voxel_tuning, with_ceiling, write_maps
-from ..designs import DESIGNS
-from ..errors import InputError, listed, warn
+from .store import afresh, load_decoder, save_decoder
+from mindeye_mem.decoding.voxels import (
+    encoding_of,
+    expected_of,
+    squared_errors,
+    tuning_profiles,
+    voxel_r2,
+    voxel_table,
+    voxel_tuning,
+)
+from ..errors import InputError, each_warning_once, listed, quiet, warn
 from ..estimator import TrialsEstimator
 from ..eval.images import QUICK_METRICS
+from ..eval.others import picture_collection
 from ..eval.plots import plot_pictures
+from ..eval.result import Result, write_maps
 from ..eval.retrieval import POOL
-from ..eval.scores import picture_collection
 from ..eval.statistics import Sampling, autocorrelation
 from ..files import PathLike, user_path
-from ..linear.fields import Features
-from ..linear.model import LinearModel
 from ..runs import Run
-from ..settings.decoder import DecodeConfig
+from ..settings.decoder import ColumnConfig, DecodeConfig, decoder_settings
 from ..settings.methods import SamplingConfig
+from ..targets.kinds import rows_of
 from ..types import Array, Subject
 
 # %% ../../nbs/decoding/26_api.ipynb #26604cd0
@@ -64,24 +69,48 @@ def _sampling(given: dict[str, Any]) -> SamplingConfig:
         raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
     return config
 
-# %% ../../nbs/decoding/26_api.ipynb #65742e08
+# %% ../../nbs/decoding/26_api.ipynb #3678519a
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
     _kind = DecodeConfig
     _decoder: FittedDecoder | None = None
 
+    def __init__(self, preset: str = "small", **settings: Any) -> None:
+        if settings.keys() & ColumnConfig.model_fields.keys():
+            raise InputError("`target`, `period` and `continuous` go to `fit` or to `cross_validate`.")
+        super().__init__(preset, **settings)
+
+    def fit(
+        self,
+        train: Trials,
+        valid: Trials | None = None,
+        out: PathLike | None = None,
+        *,
+        target: PathLike = "",
+        period: float = 0,
+        continuous: bool = False,
+    ) -> Self:
+        """Fit, keeping the network that does best on `valid`. The run goes into the new folder `out`.
+
+        In place of the pictures, `Encoding` and `Ridge` take a `target`: a file of features, or a column of the events.
+        That holds labels, or measurements if `continuous`, or angles that come round after `period`.
+        """
+        if not isinstance(target, str | os.PathLike | None):
+            raise InputError("`target` names a column. Add yours to the events: read(..., events=table).")
+        column = ColumnConfig.of({"target": str(target or ""), "period": period or 0, "continuous": continuous})
+        return self._fit_into(train, valid, out, decoder_settings(column.departures()), column.departures())
+
     def _open(self, run: Run, **options: Any) -> Self:
         self._decoder = load_decoder(run, **options)
         return super()._open(run, **options)
 
     def _fit(self, config: DecodeConfig, parts: Split, stored: bool) -> None:
-        self._decoder = fit_decoder(parts, config, stored)
-        self._run = self._decoder.run
+        self._decoder, self._run = fit_run(parts, config) if stored else (fit_decoder(parts, config), None)
         self._options = {}
 
     def _needs_folder(self) -> bool:
-        return bool(DESIGNS[self._config().design].network)
+        return bool(self._config().parts.network)
 
     def _is_fitted(self) -> bool:
         return self._decoder is not None
@@ -89,7 +118,7 @@ class Decoder(TrialsEstimator):
     def _require_run(self) -> Run:
         if self._decoder and self._run is None:
             self._run = save_decoder(self._decoder, self._scratch_folder())
-            self._decoder = replace(load_decoder(self._run), frozen=self._decoder.frozen)
+            self._decoder = replace(load_decoder(self._run), target=self._decoder.target)
         return super()._require_run()
 
     @property
@@ -99,15 +128,8 @@ class Decoder(TrialsEstimator):
         return self._decoder
 
     def predict(self, trials: Trials) -> Any:
-        "Decode each trial with its own past, into a `Prediction`. It needs no stimuli."
-        decoded = self._fitted.decoded(self._fitted.windows(trials))
-        return Prediction(
-            subject=np.array(trials.table["subject"].tolist()),
-            trial=trials.table["trial"].to_numpy(),
-            embedding=decoded.tokens.numpy(),
-            image=self._fitted.frozen.pictures(decoded.latents).numpy(),
-            simulated=trials.recording.simulated,
-        )
+        "Decode each trial: pictures into a `Prediction`, and labels or values into a table. It needs no true ones."
+        return predictions(self._fitted.target, self._fitted, trials)
 
     def identify(
         self, trials: Trials, gallery: PathLike | Trials | None = None, top: int = 5, absent: float | None = None
@@ -157,8 +179,24 @@ class Decoder(TrialsEstimator):
         pool: int = POOL,
         split_by: Sequence[str] | str = (),
     ) -> pd.DataFrame:
-        "Retrieval and the image `metrics` (or `all`), with intervals; also for each value of the columns `split_by`."
-        return evaluate(self._fitted, trials, metrics, pool, split_by).scores
+        "Scores with intervals, also for each value of the columns `split_by`. Pictures get image `metrics` (or `all`)."
+        return evaluate(self._fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run)).scores
+
+    def result(
+        self,
+        trials: Trials,
+        metrics: Sequence[str] | str = QUICK_METRICS,
+        pool: int = POOL,
+        split_by: Sequence[str] | str = (),
+    ) -> Result:
+        "Those scores as a `Result`, with each trial's answer and posterior, and any maps."
+        fitted = self._fitted
+        with each_warning_once():
+            result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run))
+            subjects = [one for one in result.trials["subject"].unique().tolist() if fitted.linear[one].encoding]
+            maps = {subject: self.maps(trials, subject=subject) for subject in subjects}
+        voxels = pd.concat(maps, names=["subject"]).reset_index() if maps else pd.DataFrame()
+        return replace(result, voxels=voxels, grids=trials.recording.grids)
 
     def report(
         self,
@@ -172,26 +210,18 @@ class Decoder(TrialsEstimator):
 
         They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
         """
-        folder = report_folder(self._provenance, trials, self._home_of_reports(), out)
-        report(self._fitted, trials, folder, metrics, pool, split_by)
+        folder = report_folder(self._fitted.provenance, trials, self._home_of_reports(), out)
+        report(self._fitted, trials, folder, metrics, pool, split_by, self._run)
         return folder / "report.html"
-
-    @property
-    def _provenance(self) -> Provenance:
-        return self._fitted.provenance
-
-    @property
-    def _linear(self) -> tuple[Scaler, Mapping[Subject, LinearModel]]:
-        return self._fitted.scaler, self._fitted.linear
 
     def split(self, trials: Trials | None = None) -> Split:
         "The split that this decoder was fitted with, on `trials` or else on its own data, read again."
         if trials is None:
-            trials = self._trials or read_again(self._provenance, need_pictures=self._decoder is not None)
-        return self._provenance.split(trials)
+            trials = self._trials or read_again(self._fitted.provenance, need_pictures=bool(self._fitted.target.frozen))
+        return self._fitted.provenance.split(trials)
 
     def _subject(self, subject: Subject | None, trials: Trials | None = None) -> Subject:
-        known = self._linear[0].subjects
+        known = self._fitted.scaler.subjects
         if trials is not None:
             check_trials(trials)
             known = [one for one in known if one in trials.subjects] or known
@@ -227,31 +257,28 @@ class Decoder(TrialsEstimator):
         `pictures` is a folder, whose files are taken in the order of their names; an array; or `Trials`, for a row
         each. A model of labels or values takes a list of those.
         """
-        subject = self._subject(subject, pictures if isinstance(pictures, Trials) else None)
-        if isinstance(pictures, Trials) and (pictures.images < 0).any():
-            raise InputError("Some of these trials show no known picture. Give `trials.labelled`.")
-        stimuli = pictures.stimuli if isinstance(pictures, Trials) else picture_collection(pictures)
-        images = pictures.images if isinstance(pictures, Trials) else np.arange(len(stimuli))
-        return self._expected(subject, stimuli, images)
-
-    def _expected(self, subject: Subject, stimuli: Stimuli, images: Array) -> Array:
         fitted = self._fitted
-        check_size("The expected responses", (len(images), len(fitted.scaler.gains[subject])))
-        features = (fitted.frozen.features(stimuli, part) for part in blocks(images, 1, 1024))
-        return np.concatenate([expected_betas(fitted.linear[subject], fitted.scaler, subject, x) for x in features])
+        subject = self._subject(subject, pictures if isinstance(pictures, Trials) else None)
+        if isinstance(pictures, Trials):
+            if fitted.target.labels is not None and fitted.target.name not in pictures.table:
+                raise InputError(f"These trials have no column {fitted.target.name!r}. Give its values as a list.")
+            with quiet():
+                known, target = numbered(fitted, pictures)
+            if len(known) < len(pictures):
+                raise InputError(f"Some of these trials have no known {target.name}. Give only the others.")
+            return expected_of(fitted, subject, target.source(known), known.images)
+        source = picture_collection(pictures) if fitted.target.frozen else rows_of(pictures, fitted.target)
+        return expected_of(fitted, subject, source, np.arange(len(source)))
 
     def r2(self, subject: Subject | None = None, trials: Trials | None = None) -> Array:
         "Each voxel's share of variance that the encoding model explains: in `trials`, or in held-out training trials."
         subject = self._subject(subject, trials)
-        scaler, linear = self._linear
-        encoding = encoding_of(linear[subject])
+        fitted = self._fitted
+        encoding = encoding_of(fitted.linear[subject])
         if trials is None:
-            return scaler.spread(encoding.r2.cpu().numpy(), subject)
-        return self._r2_in(trials, subject)
-
-    def _r2_in(self, trials: Trials, subject: Subject) -> Array:
-        test = scorable(self._fitted, _of(trials, subject))
-        return voxel_r2(test, partial(self._expected, subject, test.stimuli))
+            return fitted.scaler.spread(encoding.r2.cpu().numpy(), subject)
+        _, test, target = scorable_parts(fitted, _of(trials, subject))
+        return voxel_r2(squared_errors(replace(fitted, target=target), test))
 
     def maps(self, trials: Trials, out: PathLike | None = None, subject: Subject | None = None) -> pd.DataFrame:
         """A row for each voxel: its R² in `trials`, its receptive field (x, y, size) and its preferred band.
@@ -262,20 +289,17 @@ class Decoder(TrialsEstimator):
         if out is not None:
             check_new(user_path(out))
         subject = self._subject(subject, trials)
-        r2 = pd.DataFrame({"r2": self.r2(subject, trials)})
-        whole_study = _of(Trials(trials.recording, np.flatnonzero(trials.recording.timeline["session"] >= 0)), subject)
-        numbered, tuning = self._tuning(whole_study, subject)
-        table = with_ceiling(r2, numbered).join(tuning).rename_axis("voxel")
-        if out is not None:
-            write_maps(table, whole_study, out)
-        return table
-
-    def _tuning(self, trials: Trials, subject: Subject) -> tuple[Trials, pd.DataFrame]:
-        "The trials that have a target, and what each voxel is tuned to."
         fitted = self._fitted
-        features = fitted.frozen.features(trials.stimuli, thinned(np.unique(trials.labelled.images), 1000))
-        tuning = voxel_tuning(fitted.linear[subject], fitted.scaler, subject, Features(features, fitted.frozen.layout))
-        return trials.labelled, tuning
+        r2 = self.r2(subject, trials)
+        study = _of(whole_study(trials), subject)
+        if fitted.target.has_classes:  # the study may have labels that were left out of the fit
+            study = study[study.table[fitted.target.name].isin(fitted.target.values)]
+        study, target = numbered(fitted, study)
+        tuning = voxel_tuning(target, tuning_profiles(target, fitted, study))
+        table = voxel_table(r2, tuning, self.r2(subject) > 0, study)
+        if out is not None:
+            write_maps(table, trials.recording.grids.get(subject), trials.recording.simulated, out)
+        return table
 
     def lag_effects(self, trials: Trials) -> pd.DataFrame:
         "The change in top-1 when each lag is masked at test."

@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['Gallery', 'open_gallery', 'in_blocks', 'gallery_scores']
 
-# %% ../../nbs/decoding/02_gallery.ipynb #35adff98
+# %% ../../nbs/decoding/02_gallery.ipynb #c718afaa
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.arrays import blocks
-from ..data.stimuli import Stimuli, merge_copies, picture_folder
+from ..data.stimuli import merge_copies, picture_folder
 from ..data.trials import Trials
 from .model import Decoded, FittedDecoder, Weighting
 from ..devices import quick_products
@@ -23,30 +24,27 @@ from ..errors import InputError
 from ..files import PathLike, user_path
 from ..linear.calibration import centred_cosines
 from ..models.losses import unit
-from ..targets.features import feature_rows
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/02_gallery.ipynb #cc5ba41d
+# %% ../../nbs/decoding/02_gallery.ipynb #d760f5d5
 class Gallery:
-    "The pictures `images` of `stimuli`, as candidates for a fitted decoder."
+    "The candidates `images` of a `source`, such as some pictures, for a fitted decoder."
 
-    def __init__(self, fitted: FittedDecoder, stimuli: Stimuli, images: Array, names: Sequence[str] = ()) -> None:
+    def __init__(self, fitted: FittedDecoder, source: Any, images: Array, names: Array | None = None) -> None:
         self.fitted = fitted
-        self.stimuli = stimuli
+        self.source = source
         self.images = images
-        self.names = np.array(names or [stimuli.name(image) for image in images])
-        self.tokens = fitted.true_tokens(stimuli, images)
+        self.names = fitted.target.names(source, images) if names is None else names
+        self.tokens = fitted.true_tokens(source, images)
         self._patterns: dict[Subject, Tensor] = {}
 
     def patterns(self, subject: Subject) -> Tensor:
         "The (candidates, coordinates) patterns that the subject's encoding model predicts."
         if subject not in self._patterns:
-            frozen = self.fitted.frozen
             encoding = self.fitted.linear[subject].encoding
             assert encoding
-            bands = frozen.outputs(frozen.bands, self.stimuli, self.images)
-            features = (feature_rows(bands, self.tokens, images) for images in blocks(self.images, 1, 512))
-            self._patterns[subject] = torch.cat([encoding.patterns(rows.to(frozen.device)) for rows in features])
+            features = self.fitted.target.feature_blocks(self.source, self.images)
+            self._patterns[subject] = torch.cat([encoding.patterns(rows.to(self.fitted.device)) for rows in features])
         return self._patterns[subject]
 
     def log_odds(self, responses: Tensor, subject: Subject) -> Tensor:
@@ -63,7 +61,9 @@ class Gallery:
         rows = []
         for predicted in tokens.flatten(1).split(256):
             predicted = predicted.to(device)
-            targets = (unit(self.tokens[images]) for images in blocks(self.images, predicted.shape[1], 2**24))
+            targets = (
+                unit(self.tokens[images]).to(device) for images in blocks(self.images, predicted.shape[1], 2**24)
+            )
             rows.append(
                 torch.cat([centred_cosines(predicted, predicted_mean, part, target_mean) for part in targets], 1)
             )
@@ -80,9 +80,10 @@ class Gallery:
             scores += weighting.cosine_weight * self.cosines(decoded.tokens, weighting)
         return scores
 
-# %% ../../nbs/decoding/02_gallery.ipynb #96fcbb88
+# %% ../../nbs/decoding/02_gallery.ipynb #66f1f34e
 def open_gallery(fitted: FittedDecoder, source: PathLike | Trials) -> Gallery:
     "The pictures in a folder, or those that some trials show."
+    cache = fitted.frozen.cache
     if isinstance(source, Trials):
         if source.recording.stimuli is None or not len(source.labelled):
             raise InputError(
@@ -94,11 +95,11 @@ def open_gallery(fitted: FittedDecoder, source: PathLike | Trials) -> Gallery:
     if not folder.is_dir():
         raise InputError(f"The gallery {source} is not a folder. Expected a folder of pictures to choose from.")
     files = picture_folder(folder)
-    images = np.unique(merge_copies(files, np.arange(len(files)), fitted.frozen.cache))
+    images = np.unique(merge_copies(files, np.arange(len(files)), cache))
     paths = [files.paths[image] for image in images]
     uses = Counter(path.name for path in paths)
     names = [path.name if uses[path.name] == 1 else path.relative_to(folder).as_posix() for path in paths]
-    return Gallery(fitted, files, images, names)
+    return Gallery(fitted, files, images, np.array(names))
 
 # %% ../../nbs/decoding/02_gallery.ipynb #2b93a9a3
 def in_blocks(fitted: FittedDecoder, positions: Array) -> Iterator[Array]:

@@ -25,10 +25,10 @@ from ..linear.folds import earns_its_place
 from ..models.losses import unit
 from ..types import Subject
 
-# %% ../../nbs/decoding/08_join.ipynb #fc3c07c1
+# %% ../../nbs/decoding/08_join.ipynb #e57b0cb4
 def _centred(weighting: Weighting, fitted: FittedDecoder, train: Trials) -> Weighting:
     sample = thinned(train, 1000)
-    targets = fitted.true_tokens(sample.stimuli, sample.images)
+    targets = fitted.true_tokens(fitted.target.source(sample), sample.images)
     target_sums = [unit(targets[images]).sum(0) for images in blocks(sample.images, 1, 128)]
     parts = [sample[positions] for positions in blocks(np.arange(len(sample)), 1, 256)]
     predicted_sums = [fitted.decoded(fitted.windows(part)).tokens.sum(0) for part in parts]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_linear_model', 'fit_linear_models']
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #cd891753
+# %% ../../nbs/decoding/03_linear_models.ipynb #c77b7fb7
 from functools import partial
 
 import pandas as pd
@@ -16,8 +16,7 @@ from ..data.arrays import Table, blocks, thinned
 from ..data.history import History
 from ..data.scaler import Scaler
 from ..data.trials import Trials
-from ..designs import DESIGNS
-from ..devices import quick_products
+from ..devices import default_device, quick_products
 from ..errors import InputError, progress
 from ..linear.cleaning import Cleaner
 from ..linear.encoding import ReadoutTargets, fit_encoding
@@ -26,15 +25,15 @@ from ..linear.model import LinearModel
 from ..linear.ridge_fit import fit_ridge
 from ..models.losses import unit
 from ..settings.decoder import FitConfig
-from ..targets.frozen import FrozenNetworks
-from ..train.team import join_team
+from ..targets.target import Target
+from ..team import Team
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #6de42c77
+# %% ../../nbs/decoding/03_linear_models.ipynb #a7ca3ddf
 def _readout_targets(config: FitConfig, tokens: Table, latents: Table, images: Array) -> ReadoutTargets | None:
-    design = DESIGNS[config.design]
+    design = config.parts
     has_vae_head = config.vae != "none" and config.blurry_weight != 0
-    if (design.network == "mindeye" and not design.light) or (design.network == "mindeye2" and has_vae_head):
+    if design.readout == "never" or (design.readout == "without a VAE's head" and has_vae_head):
         return None
 
     def flat_latents(images: Array) -> Tensor:
@@ -48,27 +47,33 @@ def _readout_targets(config: FitConfig, tokens: Table, latents: Table, images: A
         return ReadoutTargets(flat_latents, some_pixels)
     return ReadoutTargets(tokens_and_latents, some_pixels, coordinates=256)
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #22913803
+# %% ../../nbs/decoding/03_linear_models.ipynb #8bc610a9
 @quick_products()
-def fit_linear_model(train: Trials, config: FitConfig, frozen: FrozenNetworks, scaler: Scaler) -> LinearModel:
+def fit_linear_model(train: Trials, config: FitConfig, target: Target, scaler: Scaler) -> LinearModel:
     "The linear model for one subject's labelled training trials, on the host."
-    design = DESIGNS[config.design]
-    if design.network and (len(train) < 10 or not config.has_encoding_model):
+    if config.parts.network and (len(train) < 10 or not config.has_encoding_model):
         return LinearModel(Cleaner(standardise=bool(config.standardise_runs)))
-
     history = History.of(config)
+    source = target.source(train)
     images = pd.unique(train.images)
-    tokens = frozen.tokens(train.stimuli, images)
-    latents = frozen.latents(train.stimuli, images)
-    if design.linear == "ridge":
-        return fit_ridge(train, tokens, scaler, history, latents)
-    values = frozen.features(train.stimuli, images, torch.float16 if len(images) > 2000 else torch.float32)
-    targets = _readout_targets(config, tokens, latents, images)
-    return fit_encoding(train, Features(values, frozen.layout), scaler, history, targets, frozen.device)
+    tokens = target.tokens(source, images)
+    latents = target.frozen.latents(source, images) if target.frozen else None
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #458fd400
+    if config.parts.linear == "ridge":
+        if target.scale or (target.gain.count_nonzero() == 1 and len(source) > 2):
+            raise InputError(
+                "Ridge compares targets by their direction, and a single number has none. Use mm.Encoding, or in "
+                "`cross_validate` a regressor of scikit-learn's."
+            )
+        return fit_ridge(train, tokens, scaler, history, latents)
+    features = Features(target.features(source, images), target.layout)
+    readout = _readout_targets(config, tokens, latents, images) if latents else None
+    device = target.frozen.device if target.frozen else default_device()
+    return fit_encoding(train, features, scaler, history, readout, device)
+
+# %% ../../nbs/decoding/03_linear_models.ipynb #f3cd7171
 def fit_linear_models(
-    train: Trials, config: FitConfig, frozen: FrozenNetworks, scaler: Scaler
+    train: Trials, config: FitConfig, target: Target, scaler: Scaler, team: Team
 ) -> dict[Subject, LinearModel]:
     "The same for every subject."
     by_subject = {subject: train[train.table["subject"] == subject] for subject in scaler.subjects}
@@ -78,8 +83,8 @@ def fit_linear_models(
     with progress(None, "Linear models", total=len(by_subject)) as bar:
 
         def fit(trials: Trials) -> LinearModel:
-            model = fit_linear_model(trials, config, frozen, scaler)
+            model = fit_linear_model(trials, config, target, scaler)
             bar.update()
             return model
 
-        return dict(zip(by_subject, join_team().divide([partial(fit, trials) for trials in by_subject.values()])))
+        return dict(zip(by_subject, team.divide([partial(fit, trials) for trials in by_subject.values()])))

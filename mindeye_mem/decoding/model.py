@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Weighting', 'usual_weighting', 'Decoded', 'FittedDecoder']
 
-# %% ../../nbs/decoding/01_model.ipynb #c4fb5628
+# %% ../../nbs/decoding/01_model.ipynb #daa6fdfd
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,17 +20,17 @@ from ..data.history import History
 from ..data.new_betas import check_readable
 from ..data.provenance import Provenance
 from ..data.scaler import Scaler
-from ..data.stimuli import Stimuli, smoothed
+from ..data.stimuli import smoothed
 from ..data.trials import Trials
 from ..data.windows import Window, Windows
-from ..devices import quick_products
+from ..devices import default_device, quick_products
 from ..errors import InputError, progress
 from ..linear.model import LinearModel
 from ..models.blocks import Shapes
 from ..models.losses import TEMPERATURE
-from ..runs import Run
 from ..settings.decoder import DecodeConfig
 from ..targets.frozen import FrozenNetworks
+from ..targets.target import Target
 from ..types import Array, Subject
 
 # %% ../../nbs/decoding/01_model.ipynb #fc2614fa
@@ -54,7 +54,7 @@ def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
         return Weighting(encoding_weight=1, cosine_weight=0, network_share=share, calibrated=True)
     return Weighting(encoding_weight=0, cosine_weight=1 / (TEMPERATURE * temperature_scale), network_share=share)
 
-# %% ../../nbs/decoding/01_model.ipynb #f5414890
+# %% ../../nbs/decoding/01_model.ipynb #a1e81163
 class Decoded(NamedTuple):
     "What a decoder makes of some trials."
 
@@ -69,20 +69,25 @@ class FittedDecoder:
 
     config: DecodeConfig
     provenance: Provenance
-    frozen: FrozenNetworks
+    target: Target
     scaler: Scaler
     shapes: Shapes
-    mean_picture: Tensor | None = None  # of up to 500 training pictures; imported weights have none
     linear: Mapping[Subject, LinearModel] = field(default_factory=dict)
     network: Any = None
     library_choice: Mapping[str, Any] | None = None  # how many `pictures` its library had, and whether they `helped`
     weightings: Mapping[Subject, Weighting] = field(default_factory=dict)
-    run: Run | None = None  # where it is saved, if anywhere
 
     @property
     def device(self) -> torch.device:
         "Where it computes."
-        return self.frozen.device
+        return self.target.frozen.device if self.target.frozen else default_device()
+
+    @property
+    def frozen(self) -> FrozenNetworks:
+        "The frozen networks, which all work on pictures needs."
+        if self.target.frozen is None:
+            raise InputError(f"This needs a decoder of pictures, and this one decodes {self.target.name}.")
+        return self.target.frozen
 
     @property
     def history(self) -> History:
@@ -102,7 +107,7 @@ class FittedDecoder:
     @property
     def choices(self) -> dict[Subject, dict[str, Any]]:
         "What was chosen on held-out trials, by subject. Imported weights, and the oldest runs, chose nothing."
-        if "imported" in self.provenance.facts or not self.provenance.format.has_linear_models:
+        if "imported" in self.provenance.facts or self.provenance.facts.get("chose_nothing"):
             return {}
         choices = {}
         for subject, model in self.linear.items():
@@ -174,11 +179,11 @@ class FittedDecoder:
                 destination[positions] = batch.to("cpu", torch.float32)
         return whole
 
-    def true_tokens(self, stimuli: Stimuli, images: Array) -> Table:
-        "The tokens that it should predict for any pictures, by image number."
-        if list(self.frozen.encoder.shape) != list(self.shapes.tokens):
+    def true_tokens(self, source: Any, images: Array) -> Table:
+        "The tokens that it should predict for any candidates, by their number in `source`."
+        if self.target.frozen and list(self.frozen.encoder.shape) != list(self.shapes.tokens):
             raise InputError(
                 f"{self.config.image_encoder} gives tokens of shape {self.frozen.encoder.shape}, but the decoder "
                 f"predicts {self.shapes.tokens}."
             )
-        return self.frozen.tokens(stimuli, images)
+        return self.target.tokens(source, images)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['numbers_per_row', 'plan_memory', 'NewNetwork', 'new_network', 'place_on_device', 'train_network', 'with_network']
 
-# %% ../../nbs/decoding/07_network.ipynb #44966342
+# %% ../../nbs/decoding/07_network.ipynb #75519c05
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,6 @@ from ..data.trials import Trials
 from ..data.windows import Windows
 from .model import FittedDecoder, Weighting
 from .predicted import PredictedTrials
-from .prior_task import PriorTask
 from mindeye_mem.decoding.store import (
     load_token_blends,
     run_without_library,
@@ -32,8 +32,7 @@ from mindeye_mem.decoding.store import (
     saved_library_choice,
 )
 from .stored_data import saved_scaler
-from .task import DecodeTask, Targets
-from ..designs import DESIGNS
+from .task import Targets
 from ..devices import quick_products
 from ..errors import note
 from ..eval.retrieval import rank_score, similarities
@@ -42,26 +41,27 @@ from ..models.blocks import Shapes
 from ..models.build import build_network, network_with
 from ..models.mindeye import MindEye
 from ..models.shared import by_subject
-from ..runs import Run, open_run
+from ..runs import Run
 from ..settings import EngineConfig
 from ..settings.decoder import FitConfig
 from ..targets.encoders import Encoder
 from ..targets.library import Library
+from ..team import Team
 from ..train.budget import activations, announce, check_fits, estimate_budget
-from ..train.checkpoint import Weights, read_weights
 from ..train.engine import train, train_in_memory
 from ..train.stepper import seeded
-from ..train.team import Team
+from ..train.tracking import check_trackers
 from ..train.updater import choose_precision
 from ..train.warm import adapt, freeze, read_any_weights
 from ..types import Array
+from ..weights import Weights, read_weights
 
-# %% ../../nbs/decoding/07_network.ipynb #b35fec82
+# %% ../../nbs/decoding/07_network.ipynb #eaa7df22
 def _narrows(config: FitConfig, shapes: Shapes) -> bool:
     is_wide = math.prod(shapes.tokens) > WIDE
-    return DESIGNS[config.design].light and is_wide and not (config.init_from or config.freeze or config.use_image_aug)
+    return config.parts.light and is_wide and not (config.init_from or config.freeze or config.use_image_aug)
 
-# %% ../../nbs/decoding/07_network.ipynb #a0af3774
+# %% ../../nbs/decoding/07_network.ipynb #cd529a62
 def numbers_per_row(config: FitConfig, facts: Mapping[str, Any]) -> int:
     "How many numbers one trial of a batch takes while it trains."
     shapes = Shapes(**facts["shapes"])
@@ -70,15 +70,14 @@ def numbers_per_row(config: FitConfig, facts: Mapping[str, Any]) -> int:
         past = torch.empty(2, config.slots, shapes.voxels)
         mask = torch.empty(2, config.slots, dtype=torch.bool)
         count = activations(build_network(config, facts), current, past, mask, torch.empty(2, dtype=torch.long))
-    if DESIGNS[config.design].network == "mindeye2":  # its prior is no part of `forward`
-        places = 2 * shapes.tokens[0] + 1
-        count += config.prior_blocks * places * (30 * shapes.tokens[1] + 2 * config.prior_heads * places)
+    count += int(resolve_name(config.parts.task).other_activations(config, shapes))
     return count + 4 * config.slots * shapes.voxels + 8 * math.prod(shapes.tokens)  # the batch itself, and the loss
 
 
 def plan_memory(fitted: FittedDecoder, parts: Split, team: Team, cache_growth: int) -> int:
     "Refuse a network that cannot fit, announce what training needs, and return the room for its data."
     config = fitted.config
+    check_trackers(config)
     shapes = replace(fitted.shapes, tokens=(1, COMPONENTS)) if _narrows(config, fitted.shapes) else fitted.shapes
     facts = {**fitted.provenance.facts, "shapes": asdict(shapes)}
     with torch.device("meta"):
@@ -125,7 +124,7 @@ def _centre(network: MindEye, latents: Table, images: Array) -> None:
     squares = torch.stack([(latents[part] - mean).square().sum() for part in parts]).sum()
     network.centre(mean, deviation=(squares / (len(images) * mean.numel())).sqrt())
 
-# %% ../../nbs/decoding/07_network.ipynb #f73e291b
+# %% ../../nbs/decoding/07_network.ipynb #c5fd7569
 class NewNetwork(NamedTuple):
     "A network that is about to train."
 
@@ -139,13 +138,7 @@ def new_network(fitted: FittedDecoder, team: Team, room: int) -> NewNetwork:
     config = fitted.config
     with seeded(team.device, config.seed):
         network = build_network(config, fitted.provenance.facts)
-    if config.pretrained:
-        siamese = network.get_submodule("memory.siamese")
-        saved = read_weights(open_run(config.pretrained).weights)
-        siamese.load_state_dict(
-            {"order": saved["order"]} if config.pretrained_mode == "scratch" else saved, strict=False
-        )
-        siamese.requires_grad_(config.pretrained_mode != "frozen")
+    network.memory.start(config)
     return NewNetwork(network, _warm_start(network, config, fitted.scaler), room)
 
 # %% ../../nbs/decoding/07_network.ipynb #184a589e
@@ -199,7 +192,7 @@ def _token_axes(tokens: Table, images: Array, run: Run | None, team: Team) -> Te
     shared = team.lead(blends)
     return None if shared is None else axes_of(tokens, images, shared)
 
-# %% ../../nbs/decoding/07_network.ipynb #8e4eb14f
+# %% ../../nbs/decoding/07_network.ipynb #47f9be9b
 def train_network(
     fitted: FittedDecoder,  # with its linear models
     start: NewNetwork,
@@ -215,9 +208,9 @@ def train_network(
     learned_images = np.append(parts.train.images, library.images) if library else parts.train.images
     images = np.concatenate([learned_images, parts.valid.images])
     targets = _targets(fitted, stimuli, images)
-    if DESIGNS[config.design].light and "latent_mean" not in start.copied:
+    if config.parts.light and "latent_mean" not in start.copied:
         _centre(network, targets.latents, parts.train.images)
-    if DESIGNS[config.design].light:
+    if config.parts.light:
         _read_the_signal(network, fitted, start.copied)
     axes = _token_axes(targets.tokens, learned_images, run, team) if _narrows(config, fitted.shapes) else None
     if axes is not None:
@@ -228,8 +221,7 @@ def train_network(
     windows = [_training_windows(fitted, view, network.filtered) for view in (parts.train, parts.valid)]
     targets = place_on_device(windows, targets, config, start.room)
     predicted = PredictedTrials(fitted, parts.train, library) if library else None
-    kind = PriorTask if DESIGNS[config.design].network == "mindeye2" else DecodeTask
-    task = kind(network, config, windows[0], windows[1], targets, team, predicted)
+    task = resolve_name(config.parts.task)(network, config, windows[0], windows[1], targets, team, predicted)
     task.axes = None if axes is None else axes.cpu()
     if run is None:
         return train_in_memory(task, config)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PictureSource', 'Reconstructions', 'picture_grid', 'write_pictures', 'evaluate_pictures']
 
-# %% ../../nbs/decoding/19_reconstructions.ipynb #4598d95f
+# %% ../../nbs/decoding/19_reconstructions.ipynb #890fe024
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,8 +24,8 @@ from ..data.stimuli import square, write_picture
 from ..data.trials import Trials, framed, subject_number
 from ..data.windows import Windows
 from ..datasets.write import new_folder
-from .evaluate import averaged
 from .model import FittedDecoder
+from .picture_scores import averaged
 from .scorable import scorable_by_subject
 from .select import brain_fit, responses_of
 from .sharp import LibraryRenderer
@@ -34,7 +34,8 @@ from ..errors import InputError, listed, progress, warn
 from ..eval.images import two_way
 from ..eval.plots import render_pictures
 from ..eval.realism import FeatureNet, feature_net, realism
-from ..eval.scores import Results, chosen_metrics, picture_figures, score_row, write_csv
+from ..eval.result import Result
+from ..eval.scores import chosen_metrics, picture_figures, score_row, write_csv
 from ..eval.sections import examples, labels, true_pictures
 from ..eval.statistics import Sampling
 from ..files import PathLike
@@ -250,10 +251,10 @@ def _loaded_judge(chain: PictureSource) -> FeatureNet | None:
         warn(f"Skipping the scores by {chain.judge[0]}. {error}")
         return None
 
-# %% ../../nbs/decoding/19_reconstructions.ipynb #b56f5412
+# %% ../../nbs/decoding/19_reconstructions.ipynb #07cab20d
 def evaluate_pictures(
     chain: PictureSource, trials: Trials, metrics: Sequence[str] | str, config: SamplingConfig
-) -> Results:
+) -> Result:
     "The image `metrics` and two-way identification, for each subject and kind of picture."
     metrics = chosen_metrics(metrics)
     fitted = chain.fitted
@@ -269,10 +270,10 @@ def evaluate_pictures(
         true = true_pictures(scored, scored.images)
         sampling = Sampling(np.arange(len(scored)), run_numbers(scored))
         sets = {kind: (row, sampling) for kind, row in pictures.items()}
-        rows, scores = picture_figures(true, sets, metrics, fitted.device, fitted.mean_picture)
+        rows, scores = picture_figures(true, sets, metrics, fitted.device, fitted.target.mean_picture)
         rows += _two_way_rows(judge, true, pictures, sampling, with_realism=not borrows)
         figures += [labels(scored) | row for row in rows]
         columns = {f"{kind}_{metric}": values for kind in scores for metric, values in scores[kind].items()}
         names = [scored.stimuli.name(image) for image in scored.images]
         tables.append(scored.table[["trial"]].assign(**labels(scored), image=names, **columns))
-    return Results(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))
+    return Result(pd.DataFrame(figures), pd.concat(tables, ignore_index=True))

@@ -4,15 +4,17 @@
 
 # %% auto #0
 __all__ = ['save_token_blends', 'load_token_blends', 'run_without_library', 'save_library_choice', 'saved_library_choice',
-           'save_weightings', 'remapped', 'load_decoder', 'save_decoder']
+           'save_weightings', 'remapped', 'afresh', 'load_decoder', 'save_decoder']
 
-# %% ../../nbs/decoding/11_store.ipynb #835bd445
+# %% ../../nbs/decoding/11_store.ipynb #cafd6e19
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -20,25 +22,24 @@ from ..data.scaler import load_scaler
 from .model import FittedDecoder, Weighting, usual_weighting
 from .stored_data import load_provenance, save_provenance
 from mindeye_mem.decoding.stored_linear import (
-    load_choices,
+    OF_THE_TARGET,
     load_linear_models,
     save_choices,
     save_linear_models,
     saved_choices,
-    under,
 )
-from ..designs import DESIGNS
 from ..devices import default_device
 from ..errors import reading
 from ..files import PathLike, atomic, cache_folder, read_json, write_array, write_json
-from ..memories import folder_name
 from ..models.blocks import Shapes
-from ..models.build import network_with
 from ..runs import Run, claim
-from ..settings.decoder import DecodeConfig, TargetConfig
+from ..settings.decoder import DecodeConfig, TargetConfig, decoder_settings
 from ..targets.frozen import FrozenNetworks
-from ..train.checkpoint import read_weights, write_weights
+from ..targets.scales import Scale
+from ..targets.target import Pictures, Target
 from ..types import Subject
+from ..upgrade import StoredDecoder, upgraded_decoder
+from ..weights import under, write_weights
 
 # %% ../../nbs/decoding/11_store.ipynb #267c0eb5
 def save_token_blends(run: Run, blends: Tensor) -> None:
@@ -88,16 +89,14 @@ def save_weightings(run: Run, fitted: FittedDecoder) -> None:
     save_choices(run, fitted)
     write_weights(run.path / "join.safetensors", tensors)
 
-# %% ../../nbs/decoding/11_store.ipynb #304e9801
-def _load_weightings(run: Run, fitted: FittedDecoder) -> dict[Subject, Weighting]:
-    by_subject = saved_choices(run)
-    if not by_subject:
+# %% ../../nbs/decoding/11_store.ipynb #22bd7bcd
+def _load_weightings(files: StoredDecoder, fitted: FittedDecoder) -> dict[Subject, Weighting]:
+    if not files.join:
         scale = fitted.config.temperature_scale
         return {subject: usual_weighting(model, scale) for subject, model in fitted.linear.items()}
-    tensors = read_weights(run.path / "join.safetensors")
     weightings = {}
     for subject in fitted.linear:
-        stored = under(tensors, f"{subject}.join.")
+        stored = under(files.join, f"{subject}.join.")
         encoding_weight, cosine_weight = stored["weights"].tolist()
         weightings[subject] = Weighting(
             encoding_weight,
@@ -105,14 +104,13 @@ def _load_weightings(run: Run, fitted: FittedDecoder) -> dict[Subject, Weighting
             network_share=stored["share"].item(),
             predicted_mean=stored["predicted_mean"],
             target_mean=stored["target_mean"],
-            calibrated=by_subject[str(subject)]["calibrated"],
+            calibrated=files.choices["subjects"][str(subject)]["calibrated"],
             smoothing=float(stored.get("smoothing", 0)),
         )
     return weightings
 
-# %% ../../nbs/decoding/11_store.ipynb #72d4b2c6
-def _frozen_networks(run: Run, config: DecodeConfig) -> FrozenNetworks:
-    choices = load_choices(run)
+# %% ../../nbs/decoding/11_store.ipynb #d10d8095
+def _frozen_networks(run: Run, config: DecodeConfig, choices: Mapping[str, Any]) -> FrozenNetworks:
     names = TargetConfig.part_of(config).changed(feature_net=config.feature_net or choices.get("feature_net", ""))
     keys = {
         "image_encoder": run.facts.get("image_encoder"),
@@ -124,54 +122,70 @@ def _frozen_networks(run: Run, config: DecodeConfig) -> FrozenNetworks:
         run.facts["image_size"],
         cache_folder(config.cache_dir),
         default_device(),
-        crop=run.crops,
+        crop=run.facts.get("crop", False),
         patches=run.facts.get("patches", 0),
-        raw_latents="imported" in run.facts and DESIGNS[config.design].network != "mindeye2",
-        own_statistics=run.format.own_statistics,
+        raw_latents="imported" in run.facts and config.parts.imports_raw_latents,
+        own_statistics=not run.facts.get("imagenet_statistics"),
         expected={setting: key for setting, key in keys.items() if key},
     )
 
 
-def _load_mean_picture(run: Run) -> Tensor | None:
-    path = run.path / "mean_picture.npy"
-    with reading(path):
-        return torch.from_numpy(np.load(path)) if path.exists() else None
+def _load_target(run: Run, config: DecodeConfig, stored: StoredDecoder) -> Target:
+    if not config.column.target:
+        path = run.path / "mean_picture.npy"
+        with reading(path):
+            mean_picture = torch.from_numpy(np.load(path)) if path.exists() else None
+        return Pictures(frozen=_frozen_networks(run, config, stored.choices), mean_picture=mean_picture)
+    tensors: dict[str, Any] = {name: stored.linear[f"target.{name}"] for name in OF_THE_TARGET}
+    name = Path(config.column.target).name if Path(config.column.target).is_absolute() else config.column.target
+    if stored.choices["labels"] is None:
+        return Target(np.zeros((0, len(tensors["mean"])), np.float32), name=name, **tensors)
+    labels = np.asarray(pd.Index(stored.choices["labels"]))
+    scale = Scale(**stored.choices["scale"]) if stored.choices["scale"] else None
+    rows = scale.basis(labels) if scale else np.eye(len(labels), dtype=np.float32)
+    return Target(rows, labels, scale, name, **tensors)
 
-# %% ../../nbs/decoding/11_store.ipynb #5b28d390
+# %% ../../nbs/decoding/11_store.ipynb #a7e76e02
 def remapped(fitted: FittedDecoder, run: Run) -> FittedDecoder:
     "`fitted` with the tensors in its `run`. An unfinished one gives only its linear models."
-    has_network = bool(DESIGNS[fitted.config.design].network)
+    has_network = bool(fitted.config.parts.network)
+    stored = upgraded_decoder(run.path)
     with reading(run.weights, "It does not belong with this run's config.toml."):
-        linear = load_linear_models(run, fitted.shapes, has_network)
-        fitted = replace(
-            fitted, linear={subject: model.to(fitted.device) for subject, model in linear.items()}, run=run
-        )
+        linear = load_linear_models(stored, has_network)
+        fitted = replace(fitted, linear={subject: model.to(fitted.device) for subject, model in linear.items()})
         if not run.finished:
             return fitted
         if has_network:
-            network = network_with(read_weights(run.weights), fitted.config, run.facts, fitted.device)
+            from mindeye_mem.models.build import network_with
+
+            network = network_with(stored.model, fitted.config, run.facts, fitted.device)
             fitted = replace(fitted, network=network, library_choice=saved_library_choice(run))
-        return replace(fitted, weightings=_load_weightings(run, fitted))
+        return replace(fitted, weightings=_load_weightings(stored, fitted))
+
+
+def afresh(fitted: FittedDecoder, run: Run | None) -> FittedDecoder:
+    "`remapped`, if that lets go of another subject's weights."
+    return remapped(fitted, run) if run and len(fitted.linear) > 1 and fitted.device.type == "cpu" else fitted
 
 
 def load_decoder(run: Run, **moved: Any) -> FittedDecoder:
     "The decoder in a run. `moved` may say where its frozen networks and its cache are now."
-    config = DecodeConfig.of(run.settings | moved)
+    config = decoder_settings(run.settings).of(run.settings | moved)
+    stored = upgraded_decoder(run.path)
     without_tensors = FittedDecoder(
         config,
-        load_provenance(run, config, has_network=bool(DESIGNS[config.design].network)),
-        _frozen_networks(run, config),
+        load_provenance(run, config, has_network=bool(config.parts.network)),
+        _load_target(run, config, stored),
         load_scaler(run.path / "scaler.safetensors"),
-        Shapes(**run.facts["shapes"]),
-        _load_mean_picture(run),
+        Shapes(**stored.shapes),
     )
     return remapped(without_tensors, run)
 
-# %% ../../nbs/decoding/11_store.ipynb #af255d82
+# %% ../../nbs/decoding/11_store.ipynb #ccafd6ce
 def save_decoder(fitted: FittedDecoder, output_dir: PathLike) -> Run:
     "Write a decoder into a new run folder within `output_dir`."
     config = fitted.config.changed(output_dir=str(output_dir), resume_from_ckpt=False)
-    with claim(config, "decoder", folder_name(config.preset, config.memory), fitted.provenance.facts) as run:
+    with claim(config, *config.kind_and_stem, fitted.provenance.facts) as run:
         save_provenance(run, config, fitted.provenance, fitted.scaler)
         save_linear_models(run, fitted)
         if fitted.network is not None:

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['save_provenance', 'saved_scaler', 'load_provenance']
 
-# %% ../../nbs/decoding/09_stored_data.ipynb #389b09d5
-from collections.abc import Mapping
+# %% ../../nbs/decoding/09_stored_data.ipynb #1db5937b
 from pathlib import Path
 
 import numpy as np
@@ -14,32 +13,22 @@ import pandas as pd
 
 from ..config import Config
 from ..data.known import inherited_splits, saved_split, write_inherited
-from ..data.provenance import Provenance
+from ..data.provenance import Provenance, load_grids, save_grids
 from ..data.scaler import Scaler, load_scaler
 from ..data.splits import write_split
-from ..data.trials import Grid
-from ..errors import InputError, reading
-from ..files import PathLike, atomic, write_text
+from ..errors import InputError
+from ..files import PathLike, write_text
 from ..runs import Run
 from ..settings.data import SPLITTING, DataConfig
-from ..types import Subject, subject_label
 
-# %% ../../nbs/decoding/09_stored_data.ipynb #541eb2a6
-def _save_grids(run: Run, grids: Mapping[Subject, Grid]) -> None:
-    for subject, grid in grids.items():
-        if grid.mask.ndim == 3:
-            affine = np.zeros(0) if grid.affine is None else grid.affine
-            with atomic(run.path / f"grid-{subject}.npz") as partial:
-                np.savez_compressed(partial, mask=grid.mask, affine=affine, order=grid.order, space=grid.space)
-
-# %% ../../nbs/decoding/09_stored_data.ipynb #e33e8278
+# %% ../../nbs/decoding/09_stored_data.ipynb #2adac1e8
 def save_provenance(run: Run, config: Config, provenance: Provenance, scaler: Scaler) -> None:
     "Write the splits, the scaler and the masks. A resumed run keeps those that its weights were fitted with."
     if not run.resumable:
         write_split(run.path / "split.tsv", provenance.table)
         write_inherited(run.path, provenance.inherited)
         scaler.save(run.path / "scaler.safetensors")
-        _save_grids(run, provenance.grids)
+        save_grids(run.path, provenance.grids)
     settings = run.settings
     if not provenance.split_follows_settings:
         settings = {key: value for key, value in settings.items() if key not in SPLITTING}
@@ -52,17 +41,7 @@ def saved_scaler(run: PathLike) -> Scaler:
     path = Path(run, "scaler.safetensors")
     return load_scaler(path) if run and path.exists() else Scaler({}, {})
 
-# %% ../../nbs/decoding/09_stored_data.ipynb #1427405e
-def _load_grids(run: Run) -> dict[Subject, Grid]:
-    grids = {}
-    for path in run.path.glob("grid-*.npz"):
-        with reading(path), np.load(path) as file:
-            affine = file["affine"] if file["affine"].size else None
-            grid = Grid(file["mask"], affine, file["order"].item(), space=int(file.get("space", 0)))
-            grids[subject_label(path.stem.removeprefix("grid-"))] = grid
-    return grids
-
-# %% ../../nbs/decoding/09_stored_data.ipynb #c3772ca7
+# %% ../../nbs/decoding/09_stored_data.ipynb #7af4dcd3
 def load_provenance(run: Run, config: Config, has_network: bool) -> Provenance:
     "What a run knows of its data."
     source = DataConfig.part_of(config)
@@ -77,7 +56,6 @@ def load_provenance(run: Run, config: Config, has_network: bool) -> Provenance:
         facts=run.facts,
         table=saved_split(split_file) if split_file.exists() else pd.DataFrame(),
         inherited=inherited_splits(run.path),
-        grids=_load_grids(run),
-        format=run.format,
-        used_valid=has_network or run.format.closed_forms_use_valid,
+        grids=load_grids(run.path),
+        used_valid=has_network or not run.facts.get("valid_set_aside"),
     )

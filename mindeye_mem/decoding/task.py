@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHARPENING', 'Targets', 'DecodeTask']
 
-# %% ../../nbs/decoding/05_task.ipynb #8cef7bd4
+# %% ../../nbs/decoding/05_task.ipynb #49924962
 import math
 import weakref
 from dataclasses import dataclass, replace
@@ -19,11 +19,11 @@ from torch import Tensor
 from ..data.arrays import Table, blocks
 from ..data.windows import Window, Windows
 from .predicted import Examples, PredictedTrials
-from ..designs import DESIGNS
 from ..devices import send
 from ..eval.images import pixcorr
 from ..eval.plots import render_pictures
 from ..eval.retrieval import POOL, rank_score, retrieval, similarities
+from ..models.blocks import Shapes
 from mindeye_mem.models.losses import (
     TEMPERATURE,
     contrastive,
@@ -37,8 +37,8 @@ from ..models.mindeye import MindEye
 from ..settings.decoder import FitConfig
 from ..targets.augment import augment, choose_changes
 from ..targets.encoders import Codec, Encoder
+from ..team import Team
 from ..train.task import Batch, Step, Task, Validation
-from ..train.team import Team
 from ..train.updater import choose_precision
 from ..types import Array
 
@@ -102,7 +102,7 @@ def _mixed_shared(windows: Windows, picks: Array, keep: Array, mix: _Mix) -> Win
     past = replace(past, places=past.places[rows], partners=past.places[partners], share=shares)
     return Window(_blend(current[rows], current[partners], shares), past, mask[rows] & mask[partners], subject[rows])
 
-# %% ../../nbs/decoding/05_task.ipynb #20a6745e
+# %% ../../nbs/decoding/05_task.ipynb #f99130a0
 SHARPENING = 0.2
 
 
@@ -124,10 +124,8 @@ class DecodeTask(Task):
     ) -> None:
         super().__init__(model, len(predicted or train), team)
         self.predicted = predicted
-        self.temperature_scale = config.temperature_scale * (
-            SHARPENING if predicted and DESIGNS[config.design].light else 1
-        )
-        self.selects_by_loss = bool(predicted) and DESIGNS[config.design].light and config.image_encoder != "pixels"
+        self.temperature_scale = config.temperature_scale * (SHARPENING if predicted and config.parts.light else 1)
+        self.selects_by_loss = bool(predicted) and config.parts.light and config.image_encoder != "pixels"
         self.config = config
         self.windows = train
         self.targets = targets
@@ -135,7 +133,7 @@ class DecodeTask(Task):
         self.blurry_weight = self.usual_blurry_weight() if config.blurry_weight is None else config.blurry_weight
         self.monitor = _Monitor(self, valid)
         self.shared = model.shares_rows and team.device.type == "cpu" and not config.compile
-        self.stretch = 8 if DESIGNS[config.design].light and len(train) > 4096 else 1
+        self.stretch = 8 if config.parts.light and len(train) > 4096 else 1
         self.dtype = choose_precision(config.precision, team.device, model)
         if ":" in config.memory:  # a user's own
             self.advice_on_nan = (
@@ -143,9 +141,14 @@ class DecodeTask(Task):
                 f"masked. If it does: {self.advice_on_nan}"
             )
 
+    @staticmethod
+    def other_activations(config: FitConfig, shapes: Shapes) -> int:
+        "How many numbers one trial takes in training, besides those of the network's `forward`."
+        return 0
+
     def usual_blurry_weight(self) -> float:
         "The default weight of the latents' error."
-        return 1.0 if DESIGNS[self.config.design].light else self.targets.codec.scale**-2
+        return 1.0 if self.config.parts.light else self.targets.codec.scale**-2
 
     def export(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         "See `Task.export`."

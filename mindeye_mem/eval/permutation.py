@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FOLD_VARIANCE', 'HeldOut', 'pooled', 'null_scores', 'holm', 'p_value']
 
-# %% ../../nbs/eval/11_permutation.ipynb #17d91c75
+# %% ../../nbs/eval/11_permutation.ipynb #2ebe9c22
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -15,10 +15,10 @@ import numpy as np
 from ..data.history import run_numbers, stretches
 from ..data.trials import Trials
 from .chance import possible_hits
-from ..targets.kinds import Target
+from ..targets.target import Target
 from ..types import Array
 
-# %% ../../nbs/eval/11_permutation.ipynb #bbeb4d2a
+# %% ../../nbs/eval/11_permutation.ipynb #13a71af0
 class HeldOut(NamedTuple):
     "One fold's result."
 
@@ -26,6 +26,7 @@ class HeldOut(NamedTuple):
     candidates: Array
     scores: Array  # (trials, candidates); for values, minus each one's distance from the decoded value
     values: Array | None = None  # (trials, 2), for values: the decoded one, and its uncertainty
+    posterior: Array | None = None  # (trials, candidates), or for values (trials, grid)
 
     @classmethod
     def of_values(cls, trials: Trials, candidates: Array, target: Target, decoded: Array, uncertainty: Any) -> Self:
@@ -42,9 +43,8 @@ class HeldOut(NamedTuple):
     def part(self, chosen: Array) -> "HeldOut":
         "The same for the trials of a mask."
         values = None if self.values is None else self.values[chosen]
-        return HeldOut(
-            replace(self.trials, rows=self.trials.rows[chosen]), self.candidates, self.scores[chosen], values
-        )
+        trials = replace(self.trials, rows=self.trials.rows[chosen])
+        return HeldOut(trials, self.candidates, self.scores[chosen], values)
 
     def possible(self, pool: int) -> Array:
         "The (trials, candidates) outcome that each trial would have if that candidate were the right one."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fold_parts', 'Plan', 'make_plan', 'plan_of_test']
 
-# %% ../../nbs/eval/12_plan.ipynb #b17dab97
+# %% ../../nbs/eval/12_plan.ipynb #4a42fda7
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,10 +34,10 @@ from mindeye_mem.eval.folds import (
 from .permutation import FOLD_VARIANCE, HeldOut
 from .statistics import Estimate, Sampling, estimate, estimate_difference
 from ..settings.analysis import CrossValidationConfig
-from ..targets.kinds import Target
+from ..targets.target import Pictures, Target
 from ..types import Array
 
-# %% ../../nbs/eval/12_plan.ipynb #2ee8f2d4
+# %% ../../nbs/eval/12_plan.ipynb #7c626685
 def _pictures(trials: Trials, shown: Trials, target: Target) -> Array | None:
     "What each trial showed, if that is known. `shown` are the same trials before they were numbered by target."
     pictures = shown.recording.timeline["image"].to_numpy()[trials.rows]
@@ -47,7 +47,7 @@ def _pictures(trials: Trials, shown: Trials, target: Target) -> Array | None:
 
 
 def _single_run_folds(trials: Trials, pictures: Array | None, target: Target, count: int) -> list[Fold]:
-    alike = design_reach(trials) if target.features is None else reach(trials, target.describe)
+    alike = design_reach(trials) if isinstance(target, Pictures) else reach(trials, target.describe)
     if pictures is not None and not alike:
         folds = picture_folds(pictures, count)
         if not leaks_drift(trials, folds, target.describe):
@@ -93,7 +93,7 @@ def fold_parts(trials: Trials, fold: Fold, target: Target) -> tuple[Trials, Tria
         )
     return train, test, candidates
 
-# %% ../../nbs/eval/12_plan.ipynb #ef3c97f0
+# %% ../../nbs/eval/12_plan.ipynb #43e1d571
 @dataclass(frozen=True)
 class Plan:
     "How some trials are cross-validated. Arrays for the held-out trials list them fold after fold."
@@ -105,6 +105,7 @@ class Plan:
     unseen: float  # the share of held-out trials whose label their fold cannot learn
     clock_outcomes: Array | None = None  # what the time in the run gives away, if anything
     variance_factor: float = FOLD_VARIANCE
+    clock: Sequence[HeldOut] = ()  # the clock's result in each fold, if it gives anything away
 
     @property
     def positions(self) -> Array:
@@ -123,7 +124,7 @@ class Plan:
         trials = self.trials
         clusters = trials.images if self.target.labels is None else block_numbers(trials)
         periods = stretches(trials, self.unit or "run")[trials.rows]
-        if not np.ptp(periods):
+        if not np.ptp(periods) and len(self.folds) > 1:
             periods = np.arange(len(trials)) * 10 // len(trials)
         return Sampling(clusters, periods, self.target_weights[trials.images], self.variance_factor).part(
             self.positions
@@ -134,36 +135,36 @@ class Plan:
         paired = estimate if self.target.scale else estimate_difference
         return paired(differences, self.sampling, level)
 
-# %% ../../nbs/eval/12_plan.ipynb #bb623393
-def _clock(train: Trials, test: Trials, candidates: Array, target: Target, pool: int) -> tuple[Array, Array]:
-    "Each test trial's outcome by the clock, and by a guess."
+# %% ../../nbs/eval/12_plan.ipynb #b661dd11
+def _clock(train: Trials, test: Trials, candidates: Array, target: Target, pool: int) -> tuple[HeldOut, Array]:
+    "The clock's result, and each test trial's outcome by a guess."
     scale = target.scale
     if scale is None:
-        hits = HeldOut(test, candidates, clock_scores(train, test, candidates, target.describe)).outcomes(pool)
-        return hits, np.full(len(test), 1 / min(pool, len(candidates)))
+        held = HeldOut(test, candidates, clock_scores(train, test, candidates, target.describe))
+        return held, np.full(len(test), 1 / min(pool, len(candidates)))
     known_times, times = (np.column_stack([np.ones(len(part)), time_in_run(part)]) for part in (train, test))
     known = target.values[train.images]
     decoded = scale.from_plain(times @ np.linalg.lstsq(known_times, scale.plain(known))[0])
-    true = target.values[test.images]
-    return -scale.distance(decoded, true), -scale.distance(np.array(scale.best_guess(known)), true)
+    guesses = -scale.distance(np.array(scale.best_guess(known)), target.values[test.images])
+    return HeldOut.of_values(test, candidates, target, decoded, uncertainty=np.nan), guesses
 
 
-def _with_clock(plan: Plan, parts: Sequence[tuple[Trials, Trials, Array]], pool: int) -> Plan:
+def _with_clock(plan: Plan, parts: Sequence[tuple[Trials, Trials, Array]], pool: int, refuses: bool = True) -> Plan:
     if not share_an_order(plan.trials, plan.target.describe):
         return plan
-    by_fold = [_clock(train, test, candidates, plan.target, pool) for train, test, candidates in parts]
-    outcomes, guesses = (np.concatenate(part) for part in zip(*by_fold))
+    clock, guesses = zip(*(_clock(train, test, candidates, plan.target, pool) for train, test, candidates in parts))
+    outcomes = np.concatenate([fold.outcomes(pool) for fold in clock])
     score = np.average(outcomes, weights=plan.sampling.weights)
-    given_away = 1 - score / guesses.mean() if plan.target.scale else score
-    if given_away > (0.6 if plan.target.scale else 0.8):
+    guess = np.concatenate(guesses).mean()
+    given_away = 1 - score / guess if plan.target.scale else score
+    if refuses and given_away > (0.6 if plan.target.scale else 0.8):
         what = f"takes {given_away:.0%} off the error" if plan.target.scale else f"names {score:.0%} of them"
         raise InputError(
             f"The runs show their targets in the same order: the time within a run alone {what}. "
             "Any trend in the scanner or the person would pass for decoding, so no score can be trusted. "
             "Add runs in another order. If the rows are only sorted by condition, give --betas_order condition."
         )
-    beats_a_guess = score > guesses.mean() + 0.1 * abs(guesses.mean())
-    return replace(plan, clock_outcomes=outcomes) if beats_a_guess else plan
+    return replace(plan, clock_outcomes=outcomes, clock=clock) if score > guess + 0.1 * abs(guess) else plan
 
 
 def _unseen(trials: Trials, folds: list[Fold], target: Target) -> float:
@@ -181,18 +182,14 @@ def make_plan(trials: Trials, shown: Trials, target: Target, by: Any, config: Cr
     plan = Plan(trials, target, folds, unit_of_target(trials), unseen)
     return _with_clock(plan, [fold_parts(trials, fold, target) for fold in folds], config.pool)
 
-# %% ../../nbs/eval/12_plan.ipynb #a6615148
-def plan_of_test(train: Trials, test: Trials, target: Target) -> Plan:
+# %% ../../nbs/eval/12_plan.ipynb #255c7895
+def plan_of_test(train: Trials, test: Trials, target: Target, pool: int) -> Plan:
     "The plan for one subject's `test` trials. `train` are the model's training trials in the same recording, if any."
     both = replace(test, rows=np.union1d(train.rows, test.rows))
     is_test = np.isin(both.rows, test.rows)
     fold = (np.flatnonzero(~is_test), np.flatnonzero(is_test))
-    if leaks_drift(both, [fold], target.describe):
-        raise InputError(
-            "These trials sit among training trials that have the same or alike targets, so drift alone would "
-            "decode them. Fit again with whole runs held out, with --test_rows run=4,8 or the like."
-        )
     if len(fold[0]):
         _unseen(both, [fold], target)
     plan = Plan(both, target, [fold], unit_of_target(both), unseen=0, variance_factor=1)
-    return _with_clock(plan, [(train or test, test, np.arange(len(target.values)))], pool=len(target.values))
+    candidates = np.unique(test.images) if target.labels is None else np.arange(len(target.labels))
+    return _with_clock(plan, [(train or test, test, candidates)], pool, refuses=target.labels is not None)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['import_checkpoint']
 
-# %% ../../nbs/importing/03_api.ipynb #1af7408f
+# %% ../../nbs/importing/03_api.ipynb #ea6c379e
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +27,9 @@ from ..settings import JobConfig
 from ..settings.decoder import DecodeConfig
 from ..settings.methods import ImportConfig
 from ..targets.hub import published_file
-from ..train.checkpoint import Weights, write_weights
 from ..train.warm import read_any_weights
 from ..types import Subject
+from ..weights import Weights, write_weights
 
 # %% ../../nbs/importing/03_api.ipynb #9faa2aae
 class _Imported(NamedTuple):

@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['MEMORY_CLASSES', 'Memory', 'Filter', 'SharedInput', 'OwnEncoder', 'Attention']
 
-# %% ../../nbs/models/02_memory.ipynb #cf8b8ac1
+# %% ../../nbs/models/02_memory.ipynb #3f953e9a
 import math
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from ..designs import DESIGNS
 from ..memories import MEMORIES, MemoryKind
 from .blocks import InputLayer, Lags, Shapes, Trunk, zeroed
 from .shared import SharedPast
-from ..settings.decoder import ModelConfig
+from ..settings.decoder import FitConfig, ModelConfig
 
-# %% ../../nbs/models/02_memory.ipynb #2a092b50
+# %% ../../nbs/models/02_memory.ipynb #e87d6601
 class Memory(nn.Module):
     "No memory: the input layer on the current trial. Subclasses override `read`."
 
@@ -35,6 +36,19 @@ class Memory(nn.Module):
         super().__init__()
         self.input = InputLayer(shapes, config.input_width)
         self.features = config.input_width
+
+    @classmethod
+    def facts(cls, config: FitConfig, test: Any) -> dict[str, Any]:
+        "What a run must record to build this memory again. It may refuse the `test` trials."
+        return {}
+
+    @classmethod
+    def built(cls, config: ModelConfig, shapes: Shapes, facts: Mapping[str, Any]) -> Self:
+        "The untrained memory of a run with these `facts`."
+        return cls(config, shapes)
+
+    def start(self, config: FitConfig) -> None:
+        "Take on any weights that it starts from."
 
     def forward(self, current: Tensor, past: Tensor, mask: Tensor, subject: Tensor) -> Tensor:
         zeroed_past = past if isinstance(past, SharedPast) else torch.where(mask[..., None], past, 0)
@@ -70,7 +84,7 @@ class Filter(Memory):
         total = past.on_rows(weights)[:, 0] @ past.rows if isinstance(past, SharedPast) else (weights @ past)[:, 0]
         return super().read(current - total, past, mask, subject)
 
-# %% ../../nbs/models/02_memory.ipynb #b2a2b050
+# %% ../../nbs/models/02_memory.ipynb #892f8284
 class SharedInput(Memory):
     "Past trials through the current one's input layer, then a compressor: the memory `rr`."
 
@@ -79,11 +93,11 @@ class SharedInput(Memory):
 
     def __init__(self, config: ModelConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
-        outputs = 0 if DESIGNS[config.design].folded else config.input_width
+        outputs = 0 if config.parts.folded else config.input_width
         self.lags = Lags(config, shapes.voxels, self._slot_width(config))
         self.compressor = Trunk(config.num_past * config.input_width, config.memory_width, outputs, config)
         self.features += outputs or config.memory_width
-        if DESIGNS[config.design].light:
+        if config.parts.light:
             zeroed(self.compressor.lin1)
 
     def _slot_width(self, config: ModelConfig) -> int:

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..designs import DESIGNS
 from .blocks import Shapes, Trunk, zeroed
 from .memory import MEMORY_CLASSES, Memory
 from ..settings.decoder import ModelConfig
@@ -46,7 +45,7 @@ class _Upsampler(nn.Module):
         latent: Tensor = self.decoder(self.linear(x).view(-1, 64, self.coarse, self.coarse))
         return latent if latent.shape[-1] == self.side else F.interpolate(latent, self.side, mode="bilinear")
 
-# %% ../../nbs/models/03_mindeye.ipynb #2ddc889b
+# %% ../../nbs/models/03_mindeye.ipynb #77082432
 class MindEye(nn.Module):
     "Map a window of trials to `(tokens, latent)`."
 
@@ -55,7 +54,7 @@ class MindEye(nn.Module):
 
     def __init__(self, config: ModelConfig, shapes: Shapes, memory: Memory | None = None) -> None:
         super().__init__()
-        self.design = DESIGNS[config.design]
+        self.design = config.parts
         self.shapes = shapes
         self.memory = memory or MEMORY_CLASSES[config.memory](config, shapes)
         self.filtered = self.design.light and self.memory.filtered

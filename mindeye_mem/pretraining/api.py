@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['fit_pretrainer', 'Pretrainer']
 
-# %% ../../nbs/pretraining/02_api.ipynb #8e4c5e94
+# %% ../../nbs/pretraining/02_api.ipynb #f29906e3
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
@@ -21,18 +23,20 @@ from ..devices import default_device
 from ..errors import InputError
 from ..estimator import TrialsEstimator
 from ..eval.report import Section, figure_sections, write_report
-from ..eval.scores import Results, score_row
+from ..eval.result import Result, write_result
+from ..eval.scores import score_row
 from ..eval.sections import curves, labels, save_picture
 from ..eval.statistics import Sampling
 from ..files import cache_folder
-from ..models.siamese import Siamese, patch_order
+from .siamese import Siamese, patch_order
 from .task import PretrainTask
 from ..runs import Run
 from ..settings.methods import PretrainConfig
+from ..team import Team
 from ..train.budget import allocate, announce, estimate_budget
 from ..train.checkpoint import loaded
 from ..train.engine import start, train
-from ..train.team import Team, join_team
+from ..train.team import join_team
 from ..train.warm import adapt
 
 # %% ../../nbs/pretraining/02_api.ipynb #9c35d9d9
@@ -80,8 +84,8 @@ def fit_pretrainer(config: PretrainConfig, parts: Split) -> Run:
             team.lead(lambda: _report(run, own.valid))
     return run
 
-# %% ../../nbs/pretraining/02_api.ipynb #467391eb
-def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
+# %% ../../nbs/pretraining/02_api.ipynb #668be173
+def _held_out(run: Run, trials: Trials) -> tuple[Result, PretrainTask]:
     config = PretrainConfig.of(run.settings)
     team = Team(default_device())
     net = loaded(Siamese(config, run.facts["voxels"]), run.weights, team.device)
@@ -96,7 +100,7 @@ def _held_out(run: Run, trials: Trials) -> tuple[Results, PretrainTask]:
         labels(trials) | score_row("masked pairs", name, values, Sampling(runs), float(name != "difference"))
         for name, values in errors.items()
     ]
-    return Results(pd.DataFrame(figures), pd.DataFrame({"trial": rows} | errors)), task
+    return Result(pd.DataFrame(figures), pd.DataFrame({"trial": rows} | errors)), task
 
 
 def _report(run: Run, valid: Trials) -> None:
@@ -105,7 +109,7 @@ def _report(run: Run, valid: Trials) -> None:
     simulated = valid.recording.simulated
     verdict = f"Held-out masked error is {values[0]:.3f}"
     verdict += f", against {values[1]:.3f} with a partner from another run." if len(values) > 1 else "."
-    results.save(run.path, run=run.path.name, verdict=verdict)
+    write_result(replace(results, verdict=verdict, about={"run": run.path.name}), run.path)
     picture = save_picture(task.picture(), run.path / "pictures.png")
     sections = figure_sections(results.scores) + curves(run, ["loss"], run.path)
     sections.append(Section("True, masked and predicted betas", pictures=[picture], wide=True))

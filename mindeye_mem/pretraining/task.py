@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PretrainTask']
 
-# %% ../../nbs/pretraining/01_task.ipynb #d32aaf41
+# %% ../../nbs/pretraining/01_task.ipynb #e756f848
 import numpy as np
 import pandas as pd
 import torch
@@ -20,10 +20,10 @@ from ..data.windows import scaled_rows
 from ..devices import send
 from ..errors import InputError
 from ..eval.plots import plot_betas, render
-from ..models.siamese import Siamese
+from .siamese import Siamese
 from ..settings.methods import PretrainConfig
+from ..team import Team
 from ..train.task import Batch, Step, Task, Validation
-from ..train.team import Team
 from ..types import Array
 
 # %% ../../nbs/pretraining/01_task.ipynb #70f3a96b

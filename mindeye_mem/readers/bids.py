@@ -20,7 +20,7 @@ from .tables import read_cells
 from ..settings.data import EventsConfig
 from ..types import Subject, subject_label, subject_text
 
-# %% ../../nbs/readers/05_bids.ipynb #f6e37c20
+# %% ../../nbs/readers/05_bids.ipynb #bee9b561
 RUN_ENTITIES = ("ses", "task", "acq", "ce", "rec", "dir", "run")
 
 
@@ -34,7 +34,7 @@ def entities(path: Path) -> dict[str, str]:
 def run_entities(path: Path) -> dict[str, str]:
     "The entities that tell a run from the subject's others. Names like `sess2` and `run3` count too."
     if path.parent.name == "stats":  # FEAT's, within the run's folder
-        path = path.parent.parent / f"{path.parent.parent.stem}_{path.name}"
+        path = path.parent.parent.parent / f"{path.parent.parent.stem}_{path.name}"
     text = "/".join(path.parts[-2:]).lower()
     loose = dict(re.findall(r"(?<![a-z])(ses|run)(?:s|sion)?[-_]?0*(\d+)", text))
     found = loose | entities(path)

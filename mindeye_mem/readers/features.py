@@ -20,8 +20,10 @@ from .columns import number_of, numbers_of, text_of, texts_of
 from .spelling import spelt_values
 from ..types import Array
 
-# %% ../../nbs/readers/19_features.ipynb #fdcf81a8
-def _as_numbers(cells: pd.Series) -> pd.Series:
+# %% ../../nbs/readers/19_features.ipynb #25df90f3
+def _as_numbers(cells: pd.Series, has_decimal_commas: bool) -> pd.Series:
+    if has_decimal_commas:  # which settles this column's mark too
+        return numbers_of(pd.concat([cells, pd.Series(["0,5"])]).rename(cells.name))[:-1]
     numbers = pd.to_numeric(cells, errors="coerce")
     return numbers if numbers.notna().all() else numbers.fillna(numbers_of(cells))  # slower, for other locales
 
@@ -44,7 +46,7 @@ def _cells(path: Path) -> pd.DataFrame:
     cells = cells.fillna("").map(str.strip)
     return cells.loc[(cells != "").any(axis=1), (cells != "").any()]
 
-# %% ../../nbs/readers/19_features.ipynb #7431611c
+# %% ../../nbs/readers/19_features.ipynb #14049dd9
 def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) -> pd.DataFrame:
     "The numbers in a text table. A first column of names, or one that is named as one of `keys`, is the index."
     if path.stat().st_size > 2**28:
@@ -79,14 +81,14 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
         is_text = _is_text(column)
         if is_text.any():
             raise InputError(
-                f"{path}: {name} is no feature, as it holds {listed(column[is_text.index[is_text]].unique(), 3)}. "
+                f"{path}: {name or 'a column'} is no feature, as it holds {listed(column[is_text.index[is_text]].unique(), 3)}. "
                 "Expected one line of header at most, and then numbers. Only the first column may name the rows."
             )
         if name.lower() in ("trial", "run", "session", "onset"):
             raise InputError(f"{path}: {name} says when a trial was, and is no feature. Remove that column.")
-    return pd.DataFrame(
-        cells.set_axis([f"{path}: {name}" for name in names], axis=1).apply(_as_numbers).to_numpy(np.float32), index
-    )
+    commas = any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))", cell) for cell in cells[:100].to_numpy().ravel())
+    named = cells.set_axis([f"{path}: {name}" for name in names], axis=1)
+    return pd.DataFrame(named.apply(_as_numbers, has_decimal_commas=commas).to_numpy(np.float32), index)
 
 # %% ../../nbs/readers/19_features.ipynb #ab2c7db9
 def _key_column(index: pd.Index, events: pd.DataFrame, source: object) -> pd.Series:

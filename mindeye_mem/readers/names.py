@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['file_name', 'columns_in', 'paired_by_name']
 
-# %% ../../nbs/readers/15_names.ipynb #ce50dbe6
+# %% ../../nbs/readers/15_names.ipynb #aed6146a
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,11 +19,15 @@ from ..files import natural
 from .betas import Betas
 from .bids import by_run, run_name
 from .order import run_index
+from .pictures import name_parts
 from .spelling import are_consecutive, is_counting, numbers_in, spelt_values, values_in
 from ..settings.data import EventsConfig
 from ..types import Array
 
-# %% ../../nbs/readers/15_names.ipynb #0d9248e6
+# %% ../../nbs/readers/15_names.ipynb #a0320378
+_IN_BIDS = (
+    r"(?i)(?<![a-z])((sub|ses|run)-[^\W_]+|(subj(ect)?|sess?|session)[-_ ]?\d+)"  # where `run_2` is a condition's
+)
 _PLACES = r"(?i)(?<![a-z])((sub|ses|run)-[^\W_]+|(subj(ect)?|sess?|session|run)[-_ ]?\d+)"
 
 
@@ -31,7 +35,8 @@ def file_name(file: Path) -> str:
     "A file's folder and name, without its suffix and its place in time."
     *_, folder = ["", *(part for part in file.parent.parts if part != "stats")]  # which FEAT puts in each run's own
     stem = re.sub(r"(?i)(\+(orig|tlrc))?\.[a-z]\w*(\.gz)?$", "", file.name)
-    return re.sub(_PLACES, "", f"{folder}/{stem}")
+    name = f"{folder}/{stem}"
+    return re.sub(_IN_BIDS if re.search(r"(?<![a-z])run-\d", name) else _PLACES, "", name)
 
 # %% ../../nbs/readers/15_names.ipynb #4418419b
 def _stated(betas: Betas, config: EventsConfig, listed_names: Sequence[str]) -> pd.DataFrame:
@@ -67,11 +72,11 @@ def _rows(events: pd.DataFrame, stated: pd.DataFrame, trial_keys: pd.Series, key
     rows[trials.index] = betas.index
     return rows if are_runs or places[rows].is_monotonic_increasing else None
 
-# %% ../../nbs/readers/15_names.ipynb #13018d4a
+# %% ../../nbs/readers/15_names.ipynb #a7414517
 def _may_be_counts(column: str, values: set[str], names: pd.Series, are_labels: bool) -> bool:
     if not all(value.isdecimal() for value in values) or not are_consecutive([int(value) for value in values]):
         return False
-    if are_labels and names.str.rpartition("/")[2].isin(values).all():
+    if are_labels and all(name_parts(name)[-1] in values for name in names):
         return False
     return not all(any(word and column.casefold().startswith(word) for word, _ in numbers_in(name)) for name in names)
 
@@ -107,7 +112,10 @@ class _Explanation:
                     trial_keys = trial_keys + "\t" + values
                 break
 
-# %% ../../nbs/readers/15_names.ipynb #ab749af4
+# %% ../../nbs/readers/15_names.ipynb #dd4b212d
+_UNITS = ("r", "part", "block", "day", "scan")
+
+
 def _differ_by_a_count(group: pd.DataFrame, place: pd.DataFrame, values: Sequence[str], are_labels: bool) -> bool:
     names = group.drop_duplicates("source")["name"]
     if names.str.replace(r"\d+", "0", regex=True).nunique() > 1 or names.duplicated().any():
@@ -117,6 +125,9 @@ def _differ_by_a_count(group: pd.DataFrame, place: pd.DataFrame, values: Sequenc
     varying = [(word, numbers) for word, numbers in slots if len(numbers) > 1]
     if len(names) < len(group):  # files of several trials, which within a run are more likely its conditions
         return all(word in ("part", "block") or (is_counting(word) and not group["run"].iloc[0]) for word, _ in varying)
+    counts = [[number for _, number in numbers_in(name)] for name in names]
+    if len(varying) > 1 and varying[0][0] not in _UNITS and sorted(counts) != sorted(counts, key=lambda row: row[::-1]):
+        return False  # either may be the one that counts runs
     for word, numbers in varying:
         is_bare = not word and len(varying) == 1 and (any(values) or not are_labels)
         has_no_gaps = are_consecutive(numbers) or (numbers <= in_place and are_consecutive(in_place))
@@ -203,7 +214,7 @@ def _rearranged(betas: Betas, stated: pd.DataFrame) -> Betas:
         return betas
     return replace(betas, values=betas.values if unchanged else betas.values[rows], pieces=pieces, regressors=())
 
-# %% ../../nbs/readers/15_names.ipynb #59fcd4b8
+# %% ../../nbs/readers/15_names.ipynb #0491f229
 def paired_by_name(
     readings: Sequence[pd.DataFrame],  # the sets of the events' rows that may have betas, largest first
     betas: Betas,
@@ -226,6 +237,11 @@ def paired_by_name(
     if not (best.found.nunique() > 1).any():
         _check_numbers_agree(readings[-1], stated)
         if not listed_names and (as_events or any(_are_whole_runs(betas, rows, by_hand) for rows in readings)):
+            for column, rival_rows in ({} if as_events or by_hand else best.rivals).items():
+                if (np.diff(rival_rows) < 0).any():
+                    raise _unsettled(
+                        stated["name"].unique(), f"those numbers may count the runs, or be their {column!r}"
+                    )
             return betas
     odd = [] if listed_names and best.rows is not None else _unexplained(stated, best.found, are_labels)
     if odd or (listed_names and best.rows is None):

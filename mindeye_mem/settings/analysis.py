@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from ..config import Config, option
 from .decoder import ColumnConfig, MemoryName
 
-# %% ../../nbs/settings/04_analysis.ipynb #2559d74d
+# %% ../../nbs/settings/04_analysis.ipynb #a20f75ed
 ArmName: TypeAlias = Literal["ridge", "encoding", "other_run", "history_only", "future"]
 
 
@@ -19,12 +19,13 @@ class StudyConfig(Config):
     "The memory study's own settings. It also takes the flags of `train`."
 
     memories: list[MemoryName] = option(
-        ["filter", "rr", "cat", "attention"], "Memories to test; --pretrained adds siamese.", min_length=1
+        ["filter", "rr", "cat", "attention"], "Memories to test beside none; --pretrained adds siamese.", min_length=1
     )
     arms: list[ArmName] = option(
         ["ridge", "encoding", "other_run", "history_only", "future"], "Baselines and controls to run."
     )
     seeds: int = option(3, "Seeds for each arm, counted from --seed.", ge=1)
+    folds: int = option(0, "Cross-validate in so many folds; 0 to score the test split alone.", ge=0)
     pool: int = option(300, "Candidates in retrieval, or all test images if there are fewer.", ge=2)
     task: int | None = option(None, "Run only this job, counted from 0, as one task of a Slurm array.", ge=0)
 

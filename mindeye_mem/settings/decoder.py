@@ -4,17 +4,17 @@
 
 # %% auto #0
 __all__ = ['MemoryName', 'MemoryConfig', 'ModelConfig', 'TargetConfig', 'HistoryConfig', 'WindowConfig', 'RecipeConfig',
-           'FitConfig', 'DecodeConfig', 'ColumnConfig', 'ColumnFitConfig']
+           'FitConfig', 'DecodeConfig', 'ColumnConfig', 'ColumnFitConfig', 'decoder_settings']
 
-# %% ../../nbs/settings/02_decoder.ipynb #25b97b9e
+# %% ../../nbs/settings/02_decoder.ipynb #92856ef7
 from collections.abc import Collection
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from ..config import Config, option, place
-from ..designs import DESIGNS
-from ..memories import MEMORIES, memory_name
+from ..designs import DESIGNS, Design
+from ..memories import MEMORIES, folder_name, memory_name
 from . import EngineConfig, SeedConfig
 from .data import DataConfig
 
@@ -33,7 +33,7 @@ class MemoryConfig(Config):
         "The earlier trials that the network reads: none without a memory."
         return self.num_past if MEMORIES[self.memory].reads_history else 0
 
-# %% ../../nbs/settings/02_decoder.ipynb #84296098
+# %% ../../nbs/settings/02_decoder.ipynb #59d599d1
 def _design_name(design: str) -> str:
     name = design.strip().lower()
     if name not in DESIGNS:
@@ -57,6 +57,11 @@ class ModelConfig(MemoryConfig):
     act_first: bool = option(False, "Put the activation before the norm.")
     prior_blocks: int = option(6, "Layers of MindEye2's diffusion prior; 0 for no prior.", ge=0)
     prior_heads: int = option(32, "Attention heads in that prior.", ge=1)
+
+    @property
+    def parts(self) -> Design:
+        "What a decoder of this design is made of."
+        return DESIGNS[self.design]
 
 # %% ../../nbs/settings/02_decoder.ipynb #91dbb6c3
 class TargetConfig(Config):
@@ -105,7 +110,7 @@ class HistoryConfig(Config):
 class WindowConfig(MemoryConfig, HistoryConfig, SeedConfig):
     "All that says which other trials a trial sees."
 
-# %% ../../nbs/settings/02_decoder.ipynb #723101ca
+# %% ../../nbs/settings/02_decoder.ipynb #4ba79d94
 class RecipeConfig(TargetConfig, HistoryConfig):
     "The decoder's training and losses."
 
@@ -121,24 +126,29 @@ class RecipeConfig(TargetConfig, HistoryConfig):
         "A library: a folder of pictures that nobody was scanned for, or none (default: for NSD, its unseen pictures).",
         movable=True,
     )
-    views: int = option(0, "Up to so many flips and crops of each training picture join the library.", ge=0, le=64)
+    views: int = option(
+        0,
+        "Flips and crops of each training picture that join the library (default: 7 with --pictures, else 0).",
+        ge=0,
+        le=64,
+    )
     pretrained: str = place("", "A `pretrain` run, for --memory siamese.")
     pretrained_mode: Literal["frozen", "finetune", "scratch"] = option("frozen", "How its weights are used.")
 
-# %% ../../nbs/settings/02_decoder.ipynb #ef0fc2ad
+# %% ../../nbs/settings/02_decoder.ipynb #589359c4
 class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
     "All that fitting a decoder reads, apart from its data."
 
     @property
     def has_encoding_model(self) -> bool:
         "Ridge has none, and nor has the control that sees only history."
-        return DESIGNS[self.design].linear == "encoding" and self.control != "history_only"
+        return self.parts.linear == "encoding" and self.control != "history_only"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if MEMORIES[self.memory].pretrained != bool(self.pretrained):
             raise ValueError("--memory siamese and --pretrained RUN go together; `mindeye_mem pretrain` makes the run.")
-        if not DESIGNS[self.design].network and self.memory not in ("none", "filter"):
+        if not self.parts.network and self.memory not in ("none", "filter"):
             raise ValueError(f"--design {self.design} takes --memory none or filter, not {self.memory}.")
         if self.design == "encoding" and not self.has_encoding_model:
             raise ValueError("--design encoding only cleans a trial with its history. That control needs a network.")
@@ -149,11 +159,8 @@ class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
         return self
 
     def _idle_in_design(self) -> list[str]:
-        network = DESIGNS[self.design].network
-        if network == "mindeye":
-            return ["prior_blocks", "prior_heads", "prior_weight"]
-        if network == "mindeye2":
-            return ["width"]
+        if self.parts.network:
+            return list(self.parts.idle)
         idle = {*EngineConfig.model_fields, *ModelConfig.model_fields, *RecipeConfig.__annotations__, "use_image_aug"}
         idle -= {"output_dir", "model_name", "resume_from_ckpt", "ckpt_saving", "seed", "design", "memory", "num_past"}
         idle -= {"pictures"}
@@ -167,17 +174,27 @@ class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
             "without --pretrained": [] if self.pretrained else ["pretrained_mode"],
         }
 
-# %% ../../nbs/settings/02_decoder.ipynb #1f1989e5
+# %% ../../nbs/settings/02_decoder.ipynb #85008940
 class DecodeConfig(FitConfig, DataConfig):
     "The settings of `mindeye_mem train`."
 
-# %% ../../nbs/settings/02_decoder.ipynb #cf627cff
+    @property
+    def column(self) -> "ColumnConfig":
+        "Those of them that describe a target in place of pictures."
+        return ColumnConfig.of(self.model_dump(include=set(ColumnConfig.model_fields)))
+
+    @property
+    def kind_and_stem(self) -> tuple[str, str]:
+        "The kind of its run, and what the run's folder is called if it is given no name."
+        if self.column.target:
+            return "target", folder_name(self.preset, "target")
+        return "decoder", folder_name(self.preset, self.memory)
+
+# %% ../../nbs/settings/02_decoder.ipynb #57dadbe9
 class ColumnConfig(Config):
     "A target in place of pictures."
 
-    target: str = option(
-        "", "In place of pictures, a column of the events. Cross-validation also takes a features file."
-    )
+    target: str = option("", "In place of pictures, a column of the events, or a file of features.")
     continuous: bool = option(False, "The target's numbers are measurements, not labels.")
     period: float = option(0, "They are angles, which come round after this much, such as 360 or 180.", ge=0)
 
@@ -186,13 +203,18 @@ class ColumnFitConfig(DecodeConfig, ColumnConfig):
     "The settings of `mindeye_mem train --target`."
 
     @model_validator(mode="after")
-    def _is_encoding(self) -> Self:
+    def _is_closed_form(self) -> Self:
         if not self.target:
             raise ValueError("--period and --continuous describe a --target. Name its column.")
-        if self.design != "encoding":
-            raise ValueError(f"--design {self.design} needs pictures. With --target, leave it out.")
+        if self.parts.network:
+            raise ValueError(f"--design {self.design} needs pictures. With --target, leave it out, or use `Encoding`.")
         return self
 
     def idle(self) -> dict[str, Collection[str]]:
         "See `Config.idle`."
         return super().idle() | {"with --target": [*TargetConfig.model_fields.keys() - {"preset"}, "pictures"]}
+
+# %% ../../nbs/settings/02_decoder.ipynb #0e712aca
+def decoder_settings(given: Collection[str]) -> type[DecodeConfig]:
+    "The class of a decoder's settings, given the names of those that are set."
+    return ColumnFitConfig if ColumnConfig.model_fields.keys() & given else DecodeConfig

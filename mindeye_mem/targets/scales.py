@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 
 from ..types import Array
 
-# %% ../../nbs/targets/09_scales.ipynb #5ef023dc
+# %% ../../nbs/targets/09_scales.ipynb #c9c29221
 @dataclass(frozen=True)
 class Scale:
     "The line or the circle on which a target's values lie."
@@ -57,6 +57,11 @@ class Scale:
         "How far apart values are; on a circle, the short way round."
         apart = np.abs(first - second)
         return np.asarray(np.minimum(apart % self.span, -apart % self.span) if self.circular else apart)
+
+    def difference(self, first: Array, second: Array) -> Array:
+        "The same with its sign, which is positive if the first is the greater."
+        half = self.span / 2
+        return np.asarray((first - second + half) % self.span - half if self.circular else first - second)
 
     def plain(self, values: Array) -> Array:
         "What a regression would predict: (values, 2) cosines and sines, or the values as a column."

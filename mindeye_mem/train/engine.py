@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_in_memory', 'start', 'train']
 
-# %% ../../nbs/train/09_engine.ipynb #d7ae72c8
+# %% ../../nbs/train/09_engine.ipynb #0de07c1d
 import gc
 import math
 import signal
@@ -21,13 +21,14 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import MindEyeError, Stopped, note, progress
-from ..runs import Run, claim
+from ..runs import Run
 from ..settings import EngineConfig
-from .checkpoint import Checkpoints, Weights, read_weights, restore, snapshot, write_weights
+from ..team import Team, claim_for, explained_failures
+from .checkpoint import Checkpoints, restore, snapshot
 from .stepper import Stepper, seeded
 from .task import Task, Validation
-from .team import Team, explained_failures
 from .tracking import Log, check_trackers
+from ..weights import Weights, read_weights, write_weights
 
 # %% ../../nbs/train/09_engine.ipynb #0841e3d2
 @contextmanager
@@ -228,13 +229,13 @@ def _loop(training: _Training, saver: _Saver, log: Log, signals: list[int]) -> N
                     f"Stopped by a signal after step {training.step} of {steps}, in {saver.run.path}. {advice}"
                 )
 
-# %% ../../nbs/train/09_engine.ipynb #69cc9d5f
+# %% ../../nbs/train/09_engine.ipynb #a3fc5bf5
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
     check_trackers(config)
-    with ExitStack() as stack, explained_failures():
-        yield Run(team.lead(lambda: stack.enter_context(claim(config, kind, stem, facts)).path))
+    with claim_for(team, config, kind, stem, facts) as run:
+        yield run
 
 
 def train(task: Task, config: EngineConfig, run: Run, more_follows: bool = False) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'Step', 'Validation', 'Task', 'Plan']
 
-# %% ../../nbs/train/02_task.ipynb #c0a9b823
+# %% ../../nbs/train/02_task.ipynb #9d12ecb3
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,7 +16,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from ..settings import OptimConfig
-from .team import Team
+from ..team import Team
 from ..types import Array
 
 # %% ../../nbs/train/02_task.ipynb #649669bf

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_any_weights', 'warm_start', 'freeze', 'adapt']
 
-# %% ../../nbs/train/06_warm.ipynb #56caa043
+# %% ../../nbs/train/06_warm.ipynb #8123a465
 import pickle
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ from ..errors import InputError, listed, note, reading
 from ..files import PathLike, user_path
 from ..runs import open_run
 from ..settings import OptimConfig
-from .checkpoint import Weights, read_weights
+from ..weights import Weights, read_weights
 
 # %% ../../nbs/train/06_warm.ipynb #d6335803
 class _StandIn:
