@@ -148,7 +148,7 @@ def _presets_of(kind: type[Config]) -> dict[str, dict[str, Any]]:
 
 _C = TypeVar("_C", bound=Config)
 
-# %% ../nbs/06_presets.ipynb #a838deb1
+# %% ../nbs/06_presets.ipynb #2d64b3bd
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     "What a run takes over from the one that it starts from, if that one's design asks for it."
     path = Path(str(given.get("init_from") or ""), "config.toml").expanduser()
@@ -183,6 +183,8 @@ def resolve(kind: type[_C], given: Mapping[str, Any], preset: str = "small") -> 
         defaults.pop("feature_net", None)
     if given.get("pictures") not in (None, "", "none") and DESIGNS[defaults.get("design", "reference")].light:
         defaults["views"] = 7 * (design is None or design.light)
+    if given.get("context") == "none" and not given.get("pretrained"):
+        defaults["memory"] = "none"
     if "num_epochs" in given:
         defaults["min_steps"] = 0
     elif kind is GeneratorConfig and str(given.get("stage")) == "2":

@@ -23,7 +23,7 @@ from ..settings.analysis import StudyConfig
 from ..settings.decoder import ModelConfig
 from ..types import Array
 
-# %% ../../nbs/analysis/08_arms.ipynb #4b1ec0e2
+# %% ../../nbs/analysis/08_arms.ipynb #44b3cfc6
 class Arm(NamedTuple):
     "What sets an arm apart. `design` is empty for the study's own network."
 
@@ -39,7 +39,7 @@ class Arm(NamedTuple):
             return "history alone"
         name = self.design or self.memory
         if self.design and self.has_history:
-            name += " + lag filter"
+            name += " + lag filter" if self.design == "ridge" else " + neighbours"
         if self.standardised:
             name += " + standardised runs"
         return name + {"none": "", "other_run": ", other runs", "future": ", future trials"}[self.control]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #c04890da
+# %% ../../nbs/analysis/06_cross_validation.ipynb #5f350ae7
 import itertools
 import math
 import os
@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 
 from .fit_fold import FittedFold, fit_fold
-from .gain import gain_table, gain_verdict, group_gain, has_alike_neighbours
 from .regions import read_regions, regions_of
 from .trace import group_trace, trace_table, trace_verdict
 from ..data.history import run_numbers
@@ -29,6 +28,7 @@ from ..decoding.api import Decoder
 from ..decoding.voxels import voxel_r2, voxel_table, voxel_tuning
 from ..devices import quick_products, single_thread
 from ..errors import InputError, each_warning_once, listed, progress, quiet, warn
+from ..eval.gain import gain_table, gain_verdict, group_gain, has_alike_neighbours
 from ..eval.groups import GROUP, main_row, over_people, with_group_scores
 from ..eval.methods import how_made
 from ..eval.outcomes import confusion_of, outcome_scores, posterior_table, score_sentence, trial_table
@@ -200,15 +200,15 @@ def _group_notes(subjects: Sequence[_Subject]) -> list[str]:
         text if len(some) == len(subjects) else f"Subject {listed(some, 20)}: {text}" for text, some in whose.items()
     ]
 
-# %% ../../nbs/analysis/06_cross_validation.ipynb #38e09bcc
+# %% ../../nbs/analysis/06_cross_validation.ipynb #e7497513
 def _voxels(one: _Subject) -> pd.DataFrame:
     "Each voxel's R² over all held-out trials, and its tuning in the mean of the folds' models."
     fits = one.fits[""]
     if fits[0].target is None:
         return pd.DataFrame()
-    r2 = voxel_r2(np.sum([np.asarray(fit.errors) for fit in fits], 0))
+    r2, r2_alone = voxel_r2(np.sum([np.asarray(fit.errors) for fit in fits], 0))
     tuning = voxel_tuning(fits[0].target, np.mean([np.asarray(fit.profiles) for fit in fits], 0))
-    table = voxel_table(r2, tuning, r2 > 0, one.plan.trials).reset_index()
+    table = voxel_table(r2, r2_alone, tuning, r2 > 0, one.plan.trials).reset_index()
     table.insert(0, "subject", one.plan.trials.subjects[0])
     return table
 
@@ -233,7 +233,7 @@ def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_e
     known = [part.sort_index(kind="stable") for part in posteriors if part is not None]
     posterior = pd.concat(known, ignore_index=True).fillna(0) if len(known) == len(subjects) else None
     traces = [trace_table(one.plan.trials, [fit.trace for fit in one.fits[""] if fit.trace]) for one in subjects]
-    gains = [gain_table(one.plan, [fit.gains for fit in one.fits[""] if fit.gains is not None]) for one in subjects]
+    gains = [gain_table(one.plan, [fit.outcomes for fit in one.fits[""] if fit.outcomes]) for one in subjects]
     earlier = group_trace(traces)
     gain = group_gain(gains)
 
@@ -245,7 +245,7 @@ def _conclude(subjects: Sequence[_Subject], config: CrossValidationConfig, has_e
     if config.lags and has_encoding_model:
         sentences.append(trace_verdict(earlier))
     if len(gain):
-        sentences.append(gain_verdict(gain, any(map(has_alike_neighbours, plans))))
+        sentences.append(f"Does using it help decoding? {gain_verdict(gain, any(map(has_alike_neighbours, plans)))}")
     return Result(
         verdict="\n".join(sentences),
         notes=notes,

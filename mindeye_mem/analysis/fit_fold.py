@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['FittedFold', 'fit_fold']
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #a29509d1
+# %% ../../nbs/analysis/03_fit_fold.ipynb #d4291d99
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +20,8 @@ from ..data.trials import Trials, with_voxels
 from ..decoding.api import Decoder
 from ..decoding.encoding import Encoding
 from ..decoding.fit import fit_decoder
-from ..decoding.model import FittedDecoder, usual_weighting
-from ..decoding.predict import decoded_fold
+from ..decoding.model import FittedDecoder
+from ..decoding.predict import decoded_fold, outcomes_by_context
 from ..decoding.voxels import encoding_of, squared_errors, tuning_profiles
 from ..devices import CPU
 from ..errors import InputError
@@ -30,10 +29,7 @@ from ..eval.ceiling import reliability
 from ..eval.folds import Fold
 from ..eval.permutation import HeldOut
 from ..eval.plan import fold_parts
-from ..linear.encoding import fit_encoding
-from ..linear.fields import Features
 from ..linear.folds import wants_new_pictures
-from ..linear.model import LinearModel
 from ..presets import anchored
 from ..settings.analysis import CrossValidationConfig
 from ..settings.decoder import DecodeConfig, TargetConfig
@@ -91,52 +87,30 @@ def _foreign(estimator: Any, train: Trials, test: Trials, target: Target, candid
     distances = cdist(predicted - y.mean(0), target.rows[candidates] - y.mean(0), "cosine")
     return HeldOut(test, candidates, np.where(np.isnan(distances), -2, -distances))
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #0823f72a
+# %% ../../nbs/analysis/03_fit_fold.ipynb #5e8cc164
 class FittedFold(NamedTuple):
     "All that one fold gives."
 
     held: HeldOut
     trace: TraceProducts | None = None
-    gains: Array | None = None  # (test trials,), the outcome with a lag filter less that without
+    outcomes: dict[str, Array] | None = None  # of the test trials, in each context
     errors: Array | None = None  # of each voxel, from `squared_errors`
     profiles: Array | None = None  # of each voxel, from `tuning_profiles`
     target: Target | None = None  # as the fit knows it
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #cebc0cd9
-def _past(fitted: FittedDecoder, train: Trials, held: HeldOut, lags: int, pool: int) -> tuple[Any, Any]:
-    "The trace's products, and the gains."
-    test = held.trials
-    subject = test.subjects[0]
-    target = fitted.target
-    plain = own = fitted.linear[subject].to(CPU)
-
-    def features(images: Array) -> Features:
-        return Features(target.features(target.source(train), images), target.layout)
-
-    def outcomes(model: LinearModel) -> Array:
-        weightings = {subject: usual_weighting(model, temperature_scale=1)}
-        alone = replace(fitted, linear={subject: model.to(fitted.device)}, network=None, weightings=weightings)
-        return decoded_fold(alone, test, held.candidates).outcomes(pool)
-
-    gains = None
-    if fitted.history.num_past:
-        has_filter = own.cleaner.lag_filter is not None
-        history = replace(fitted.history, standardise_runs=own.cleaner.standardise)
-        history = replace(history, num_past=0) if has_filter else replace(history, force_filter=True)
-        other = fit_encoding(train, features(pd.unique(train.images)), fitted.scaler, history, device=fitted.device)
-        plain, filtered = (other, own) if has_filter else (own, other)
-        gains = outcomes(filtered) - outcomes(plain)
-    if not lags:
-        return None, gains
+# %% ../../nbs/analysis/03_fit_fold.ipynb #f2e669f8
+def _trace(fitted: FittedDecoder, test: Trials, lags: int) -> TraceProducts:
+    plain = fitted.linear[test.subjects[0]].within("none").to(CPU)
     assert plain.encoding
     signals = plain.encoding.signals(plain.cleaner.responses(plain.cleaner.windows(test, fitted.scaler, History())))
-    return trace_products(test, signals, plain.encoding.patterns(features(test.images).values.float()), lags), gains
+    features = fitted.target.features(fitted.target.source(test), test.images)
+    return trace_products(test, signals, plain.encoding.patterns(features.float()), lags)
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #f5f2ad45
+# %% ../../nbs/analysis/03_fit_fold.ipynb #80d2c55d
 def _r2(estimator: Any, train: Trials, test: Trials, target: Target) -> Array:
     names = {*TargetConfig.model_fields, "cache_dir"} - {"use_image_aug"}
     shared = estimator.get_params() if isinstance(estimator, Decoder) else {}
-    config = Encoding(**{key: shared[key] for key in names & shared.keys()}, memory="none")._config()
+    config = Encoding(**{key: shared[key] for key in names & shared.keys()}, context="none")._config()
     fitted = _fitted(config, train, test, target)
     return fitted.scaler.spread(encoding_of(fitted.linear[train.subjects[0]]).r2.cpu().numpy(), train.subjects[0])
 
@@ -148,7 +122,7 @@ def _best_voxels(estimator: Any, train: Trials, test: Trials, target: Target, co
     constant = values == 0  # as both give for a voxel that is constant or NaN
     return np.sort(np.lexsort((-values, constant))[: config.voxels])
 
-# %% ../../nbs/analysis/03_fit_fold.ipynb #7fb71bff
+# %% ../../nbs/analysis/03_fit_fold.ipynb #7de217eb
 def fit_fold(
     estimator: Any, trials: Trials, fold: Fold, target: Target, config: CrossValidationConfig, maps: bool = False
 ) -> FittedFold:
@@ -168,6 +142,7 @@ def fit_fold(
         profiles = tuning_profiles(fitted.target, fitted, train)
         result = result._replace(errors=squared_errors(fitted, test), profiles=profiles, target=fitted.target)
     if config.lags:
-        trace, gains = _past(fitted, train, result.held, measurable_lags(trials, config.lags), config.pool)
-        result = result._replace(trace=trace, gains=gains)
+        lags = measurable_lags(trials, config.lags)
+        outcomes = outcomes_by_context(fitted, test, candidates, config.pool, result.held)
+        result = result._replace(trace=_trace(fitted, test, lags) if lags else None, outcomes=outcomes)
     return result

@@ -135,7 +135,7 @@ def _prepare(folder: Path, config: DecodeConfig, study: StudyConfig, parts: Spli
         write_split(folder / "split.tsv", split_table(parts, cache_folder(config.cache_dir)))
     return config
 
-# %% ../../nbs/analysis/10_memory_study.ipynb #90d07234
+# %% ../../nbs/analysis/10_memory_study.ipynb #b5b3cbac
 def _base(job: Job, study: StudyConfig, arms: Path) -> FittedDecoder | None:
     for other in jobs(study):
         run = Run(arms / other.name)
@@ -150,6 +150,12 @@ def _run_job(job: Job, config: DecodeConfig, study: StudyConfig, parts: Split, h
     settings |= {"subj": parts.train.subjects, "split_file": home / "split.tsv"}
     if not MEMORIES[job.settings["memory"]].pretrained:
         settings["pretrained"] = ""
+    if (
+        job.settings["memory"] == "none"
+        or job.settings.get("design") == "ridge"
+        or job.settings.get("control") == "history_only"
+    ):
+        settings["context"] = "auto"  # which these arms cannot use
     if home != begun.path:
         write_split(home / "split.tsv", split_table(parts, cache_folder(config.cache_dir)))
     with quiet():

@@ -6,7 +6,7 @@
 __all__ = ['TRACE_QUESTION', 'TraceProducts', 'trace_products', 'measurable_lags', 'trace_table', 'group_trace', 'overlap',
            'trace_verdict']
 
-# %% ../../nbs/analysis/02_trace.ipynb #cafcf206
+# %% ../../nbs/analysis/02_trace.ipynb #47ae2aa9
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.history import past_rows, run_numbers, stretches
+from ..data.neighbourhoods import overlap_sentence, recorded_overlap
 from ..data.trials import Trials
-from ..errors import listed
 from ..eval.groups import GROUP, main_row, over_people
 from ..eval.permutation import FOLD_VARIANCE, holm
 from ..types import Array
@@ -125,7 +125,7 @@ def _judged(table: pd.DataFrame) -> pd.DataFrame:
     table["trace"] = (table["lag"] > 0) & (table["p"] < 0.05) & beyond_control
     return table.sort_values("lag", key=lambda lag: np.where(lag > 0, lag, 100 - lag))[_COLUMNS].reset_index(drop=True)
 
-# %% ../../nbs/analysis/02_trace.ipynb #f0ed142d
+# %% ../../nbs/analysis/02_trace.ipynb #2b243c7e
 def trace_table(trials: Trials, folds: Sequence[TraceProducts]) -> pd.DataFrame:
     "A row for each lag of one subject's `trials`, from their folds' products. It is empty if nothing can be measured."
     fit = _coefficients(TraceProducts(*map(np.concatenate, zip(*folds)))) if folds else None
@@ -133,6 +133,9 @@ def trace_table(trials: Trials, folds: Sequence[TraceProducts]) -> pd.DataFrame:
     if table is None:
         return pd.DataFrame(columns=_COLUMNS)
     shares = overlap(table["lag"].to_numpy(float), _spacing(trials))
+    found = trials.recording.found
+    if recorded_overlap(trials) or ("method" in found and "mixing" not in found):  # as `mindeye_mem betas` measured it
+        shares = table["lag"].map(recorded_overlap(trials)).fillna(0).to_numpy()
     return _judged(table.assign(subject=trials.subjects[0], overlap=shares))
 
 
@@ -165,22 +168,19 @@ def _spacing(trials: Trials) -> float:
     gaps = pd.to_numeric(timeline["onset"], errors="coerce").groupby(stretches(trials, "run")).diff()
     return float(gaps[gaps > 0].median())
 
-# %% ../../nbs/analysis/02_trace.ipynb #35222c70
+# %% ../../nbs/analysis/02_trace.ipynb #19d8763e
 def _weight_text(row: Any) -> str:
     return f"{row.weight:+.2f} at lag {row.lag} (95% interval {row.low:+.2f} to {row.high:+.2f})"
 
 
-def _overlap_text(earlier: pd.DataFrame) -> str:
-    known = earlier["overlap"].notna().all()
-    shares = earlier["overlap"] if known else overlap(earlier["lag"].to_numpy(float), spacing=4)
-    reached = [f"{share:+.2f} at lag {lag}" for lag, share in zip(earlier["lag"], shares) if abs(share) > 0.02]
-    spacing = "At this spacing" if known else "The events have no onsets; were the trials 4 s apart"
-    return (
-        f"{spacing}, haemodynamic overlap alone would give {listed(reached) or 'under 0.02'}. "
-        "A trace within its reach is no evidence of memory."
-    )
+def _overlap_text(rows: pd.DataFrame) -> str:
+    known = rows["overlap"].notna().all()
+    shares = rows["overlap"] if known else overlap(rows["lag"].to_numpy(float), spacing=4)
+    assumed = "" if known else "The events have no onsets, so take the trials to be 4 s apart. "
+    sentence = overlap_sentence(dict(zip(rows["lag"], shares)))
+    return f"{assumed}{sentence} A trace within its reach is no evidence of memory."
 
-# %% ../../nbs/analysis/02_trace.ipynb #91aec77a
+# %% ../../nbs/analysis/02_trace.ipynb #51980632
 TRACE_QUESTION = "Is the past in the response?"
 
 
@@ -200,4 +200,4 @@ def trace_verdict(table: pd.DataFrame) -> str:
     sentence = (
         f"{TRACE_QUESTION} {answer}: {whose} weight is {weights}, and the later trial's {control['weight']:+.2f}."
     )
-    return f"{sentence} {_overlap_text(earlier)}" if len(found) else sentence
+    return f"{sentence} {_overlap_text(rows)}" if len(found) else sentence

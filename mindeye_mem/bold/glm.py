@@ -102,12 +102,13 @@ def measured(design: RunDesign, method: str, config: BetasConfig) -> Array:
     left = (design.cleaned(design.responses) ** 2).sum(0)
     return np.asarray(has_volumes & (left > 0.1 * (without_drift**2).sum(0)))
 
-# %% ../../nbs/bold/01_glm.ipynb #29143c2e
-def mixing(design: RunDesign, trial_weights: Array) -> dict[str, float]:
-    "The share of a neighbour's response in a beta, and the correlation of neighbours' noise."
+# %% ../../nbs/bold/01_glm.ipynb #c6da19e1
+def mixing(design: RunDesign, trial_weights: Array) -> dict[int | str, float]:
+    "The share of each neighbour's response in a beta, by lag; and the correlation of neighbours' `noise`."
     signal = trial_weights @ design.responses  # (betas, true responses)
     shares = signal / np.diag(signal).clip(1e-12)[:, None]
     covariance = trial_weights @ trial_weights.T  # of the betas, under white noise
     correlation = covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))).clip(1e-12)
-    sides = {"previous": np.diag(shares, -1), "next": np.diag(shares, 1), "noise": np.diag(correlation, 1)}
-    return {name: float(np.median(values)) if len(values) else 0 for name, values in sides.items()}
+    diagonals: dict[int | str, Array] = {lag: np.diag(shares, -lag) for lag in (*range(1, 9), -1, -2)}
+    diagonals["noise"] = np.diag(correlation, 1)
+    return {name: float(np.median(values)) if len(values) else 0 for name, values in diagonals.items()}

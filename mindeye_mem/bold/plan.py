@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shared_mask', 'RunPlan', 'Plan', 'make_plan']
 
-# %% ../../nbs/bold/06_plan.ipynb #5901b4d7
+# %% ../../nbs/bold/06_plan.ipynb #65625132
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ import pandas as pd
 from .glm import MOST_INFLATION, RunDesign, inflation, measured, mixing, run_design, weights
 from .scans import Scan, read_confounds
 from ..data.arrays import check_size
+from ..data.neighbourhoods import overlap_sentence
 from ..data.trials import Grid
 from ..errors import InputError, warn
 from ..readers.images import grid_like, open_image
@@ -38,7 +39,7 @@ def shared_mask(scans: Sequence[Scan], folders: Sequence[Path], config: BetasCon
         grid_like(grid, open_image(path), path.name)
     return grid
 
-# %% ../../nbs/bold/06_plan.ipynb #366718ba
+# %% ../../nbs/bold/06_plan.ipynb #61a0774e
 def _design(scan: Scan, events: pd.DataFrame, config: BetasConfig) -> RunDesign:
     confounds = read_confounds(scan, config.confounds).to_numpy(float)
     design = run_design(
@@ -75,13 +76,12 @@ def _record(designs: Sequence[RunDesign], method: str, config: BetasConfig) -> d
         "a GLM with a regressor for each trial" if method == "glm" else f"a window from {config.delay:g} s after onset"
     )
     sentence = (
-        f"The betas themselves mix neighbouring trials. They come from {text}. With the usual shape of response, the "
-        f"previous trial weighs {mixed['previous']:z.2f} in a beta and the next {mixed['next']:z.2f}, against 1 for "
-        f"its own; neighbours' noise correlates by {mixed['noise']:z.2f}."
+        f"The betas themselves mix neighbouring trials. They come from {text}. "
+        f"{overlap_sentence(mixed.drop('noise').to_dict())} Neighbours' noise correlates by {mixed['noise']:z.2f}."
     )
     return {
         "method": text,
-        "mixing": sentence if mixed.abs().max() > 0.1 else "",
+        "mixing": sentence if mixed.loc[[1, -1, "noise"]].abs().max() > 0.1 else "",
         "settings": config.model_dump(exclude=set(config.marked("place"))) | {"method": method},
     }
 

@@ -76,7 +76,7 @@ def repeated(trials: Trials, num_past: int = 15, scope: str = "session") -> Arra
     images = trials.recording.timeline["image"].to_numpy()
     return np.asarray(((slots >= 0) & (images[slots] == trials.images[:, None])).any(1) & (trials.images >= 0))
 
-# %% ../../nbs/data/04_history.ipynb #1322a8b2
+# %% ../../nbs/data/04_history.ipynb #2c331366
 @dataclass(frozen=True)
 class History:
     "Which other trials a decoder reads beside each trial. By default, none."
@@ -86,12 +86,27 @@ class History:
     standardise_runs: bool | None = None  # None leaves it to held-out trials
     control: str = "none"  # or `other_run`, `future`, `history_only`
     seed: int = 0  # of the control `other_run`
-    force_filter: bool = False  # whether a lag filter is used even if held-out trials do not support it
+    context: str = "none"  # what the encoding model reads: `run`, `past` or `none`; `auto` leaves it to held-out trials
+    reach: int = 15  # the most trials that the encoding model reads on either side
 
     @classmethod
     def of(cls, config: WindowConfig) -> Self:
         "The history that these settings ask for."
-        return cls(config.slots, config.history_scope, config.standardise_runs, config.control, config.seed)
+        context = "none" if config.context == "auto" and not config.slots else config.context
+        return cls(
+            config.slots,
+            config.history_scope,
+            config.standardise_runs,
+            config.control,
+            config.seed,
+            context,
+            config.num_past,
+        )
+
+    @property
+    def may_standardise(self) -> bool:
+        "Whether an encoding model's held-out trials decide on standardising, which reads a whole run."
+        return self.standardise_runs is None and self.context in ("auto", "run")
 
     def slots(self, trials: Trials) -> Array:
         "The (trials, num_past) timeline rows that each trial sees; -1 where masked."

@@ -96,11 +96,11 @@ class Window(NamedTuple):
     mask: Tensor  # (batch, slots), true where visible
     subject: Tensor  # (batch,)
 
-# %% ../../nbs/data/07_windows.ipynb #b997c94a
+# %% ../../nbs/data/07_windows.ipynb #c8f0fa24
 class Windows:
     "The windows of some trials, with the history or the control that `history` asks for."
 
-    clean: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None = None  # gives a window's current trial anew
+    clean: Callable[[Window, Array], Tensor] | None = None  # gives the current trials anew, knowing their timeline rows
 
     def __init__(
         self,
@@ -129,11 +129,18 @@ class Windows:
     @cached_property
     def betas(self) -> Table:
         "The standardised betas, by timeline row."
-        rows = np.append(self.trials.rows, self.slots)
+        return self._table(np.append(self.trials.rows, self.slots))
+
+    def _table(self, rows: Array) -> Table:
         table = scaled_rows(self.trials, rows, self.scaler, self.device, self.standardised)
         if self.standardised:
             _standardise_runs(table, self.trials, self.scaler, self.standardised)
         return table
+
+    def at(self, rows: Array) -> Tensor:
+        "The standardised betas of any timeline rows. Row -1 gives zeros."
+        is_held = self._is_small and (self.betas.places[rows] >= 0).all()
+        return (self.betas if is_held else self._table(rows))[rows]
 
     def part(self, picks: Array) -> "Windows":
         "The windows at positions `picks`."
@@ -164,7 +171,7 @@ class Windows:
 
     def gather(self, picks: Array, keep: Array | bool = True, shared: bool = False) -> Window:
         "The windows at positions `picks`. Slots where `keep` is false are masked as well."
-        slots = np.where(keep, self.slots[picks], -1)
+        slots = np.where(keep, self.slots[picks], -1) if self.slots.size else self.slots[picks]
         device = self.betas.device
         window = Window(
             self.betas[self.rows[picks]],
@@ -172,7 +179,9 @@ class Windows:
             send(slots >= 0, device),
             send(self.subjects[picks], device),
         )
-        return window._replace(current=self.clean(*window).to(window.current.dtype)) if self.clean else window
+        if self.clean is None:
+            return window
+        return window._replace(current=self.clean(window, self.rows[picks]).to(window.current.dtype))
 
     def read(self, picks: Array, keep: Array | bool = True, shared: bool = False) -> Window:
         "As `gather`, but a large study's other betas stay on the disk."

@@ -69,7 +69,7 @@ def _sampling(given: dict[str, Any]) -> SamplingConfig:
         raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
     return config
 
-# %% ../../nbs/decoding/26_api.ipynb #3678519a
+# %% ../../nbs/decoding/26_api.ipynb #6087ab8e
 class Decoder(TrialsEstimator):
     "Decodes pictures from trials and their history."
 
@@ -192,7 +192,7 @@ class Decoder(TrialsEstimator):
         "Those scores as a `Result`, with each trial's answer and posterior, and any maps."
         fitted = self._fitted
         with each_warning_once():
-            result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run))
+            result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run), with_gain=True)
             subjects = [one for one in result.trials["subject"].unique().tolist() if fitted.linear[one].encoding]
             maps = {subject: self.maps(trials, subject=subject) for subject in subjects}
         voxels = pd.concat(maps, names=["subject"]).reset_index() if maps else pd.DataFrame()
@@ -273,30 +273,35 @@ class Decoder(TrialsEstimator):
     def r2(self, subject: Subject | None = None, trials: Trials | None = None) -> Array:
         "Each voxel's share of variance that the encoding model explains: in `trials`, or in held-out training trials."
         subject = self._subject(subject, trials)
-        fitted = self._fitted
-        encoding = encoding_of(fitted.linear[subject])
-        if trials is None:
-            return fitted.scaler.spread(encoding.r2.cpu().numpy(), subject)
-        _, test, target = scorable_parts(fitted, _of(trials, subject))
-        return voxel_r2(squared_errors(replace(fitted, target=target), test))
+        encoding = encoding_of(self._fitted.linear[subject])
+        return (
+            self._fitted.scaler.spread(encoding.r2.cpu().numpy(), subject)
+            if trials is None
+            else self._r2(subject, trials)[0]
+        )
+
+    def _r2(self, subject: Subject, trials: Trials) -> tuple[Array, Array]:
+        _, test, target = scorable_parts(self._fitted, _of(trials, subject))
+        return voxel_r2(squared_errors(replace(self._fitted, target=target), test))
 
     def maps(self, trials: Trials, out: PathLike | None = None, subject: Subject | None = None) -> pd.DataFrame:
         """A row for each voxel: its R² in `trials`, its receptive field (x, y, size) and its preferred band.
 
-        With repeats in the study it also has the noise ceiling, and R² as a share of that. A model of labels or values
+        `r2` predicts from the neighbouring trials' pictures too, and `r2_alone` from the trial's own. With repeats in
+        the study there is also the noise ceiling, and `r2_alone` as a share of that. A model of labels or values
         gives the `preferred` one in place of a field. The new folder `out` gets each column as a map.
         """
         if out is not None:
             check_new(user_path(out))
         subject = self._subject(subject, trials)
         fitted = self._fitted
-        r2 = self.r2(subject, trials)
+        r2, r2_alone = self._r2(subject, trials)
         study = _of(whole_study(trials), subject)
         if fitted.target.has_classes:  # the study may have labels that were left out of the fit
             study = study[study.table[fitted.target.name].isin(fitted.target.values)]
         study, target = numbered(fitted, study)
         tuning = voxel_tuning(target, tuning_profiles(target, fitted, study))
-        table = voxel_table(r2, tuning, self.r2(subject) > 0, study)
+        table = voxel_table(r2, r2_alone, tuning, self.r2(subject) > 0, study)
         if out is not None:
             write_maps(table, trials.recording.grids.get(subject), trials.recording.simulated, out)
         return table
@@ -307,7 +312,7 @@ class Decoder(TrialsEstimator):
         return lag_table(top1_hits(self._fitted, trials, lags=True)[None], Sampling.of(trials))
 
     def lag_weights(self, subject: Subject | None = None) -> pd.Series:
-        "What a `filter` memory subtracts of each earlier trial, if all are visible (`Encoding`: in its main signal)."
+        "What a `filter` memory subtracts of each earlier trial, if all are visible (`Encoding`: from the past alone)."
         subject = self._fitted.scaler.subjects[0] if subject is None else self._subject(subject)
         return lag_weights(self._fitted, subject)
 

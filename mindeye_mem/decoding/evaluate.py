@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['evaluate']
 
-# %% ../../nbs/decoding/23_evaluate.ipynb #1f20e686
+# %% ../../nbs/decoding/23_evaluate.ipynb #6ada8d54
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,10 +18,11 @@ import pandas as pd
 from ..data.trials import Trials
 from .model import FittedDecoder
 from .picture_scores import picture_scores
-from .predict import decoded_fold, learned_candidates
+from .predict import decoded_fold, learned_candidates, outcomes_by_context
 from .scorable import run_caveats, scorable_parts
 from ..devices import quick_products
 from ..errors import InputError, listed
+from ..eval.gain import gain_table, group_gain
 from ..eval.groups import main_row, with_group_scores
 from ..eval.images import QUICK_METRICS
 from ..eval.methods import how_made
@@ -77,7 +78,7 @@ def _verdict(scores: pd.DataFrame, target: Target) -> str:
     rows = scores[(scores["scored"] == "single trials") & (scores["metric"] == TOP1)]
     return " ".join(f"Subject {row.subject}, {where}: {_finding(row)}." for row in rows.itertuples())
 
-# %% ../../nbs/decoding/23_evaluate.ipynb #dc81a0d5
+# %% ../../nbs/decoding/23_evaluate.ipynb #0670fc65
 @quick_products()
 def evaluate(
     fitted: FittedDecoder,
@@ -86,6 +87,7 @@ def evaluate(
     pool: int = POOL,
     split_by: Sequence[str] | str = (),
     afresh: Callable[[FittedDecoder], FittedDecoder] = lambda fitted: fitted,
+    with_gain: bool = False,  # whether to score each narrower context too
 ) -> Result:
     "The decoder's result on those of `trials` that may be scored."
     if not isinstance(pool, int | np.integer) or pool < 2:
@@ -93,11 +95,17 @@ def evaluate(
     metrics = chosen_metrics(metrics)
     train, test, target = scorable_parts(fitted, trials)
     by_subject = []
+    gains = []
     for subject in test.subjects:
         subject_train, subject_test = (part[part.table["subject"] == subject] for part in (train, test))
         plan = plan_of_test(subject_train, subject_test, target, pool)
         subsets = column_subsets(subject_test.table, split_by)
         by_subject.append(_scored(target, afresh(fitted), plan, subsets, metrics, pool))
+        if with_gain:
+            held = by_subject[-1][2]
+            size = pool if target.labels is None else len(target.labels)
+            outcomes = outcomes_by_context(replace(fitted, target=target), held.trials, held.candidates, size, held)
+            gains.append(gain_table(plan, [outcomes] * (len(held.candidates) > 1)))
     rows, tables, folds = zip(*by_subject)
 
     scores = pd.DataFrame(itertools.chain(*rows))
@@ -110,8 +118,15 @@ def evaluate(
         table,
         verdict=" ".join([_verdict(scores, target), *fitted.provenance.changes(trials)]),
         notes=run_caveats(fitted, test) + left_out(asked, test),
-        made=how_made(fitted.config, target, test, folds=f"{len(test):,} trials of the {test.name} split"),
+        made=how_made(
+            fitted.config,
+            target,
+            test,
+            f"{len(test):,} trials of the {test.name} split",
+            any(model.run_model for model in fitted.linear.values()),
+        ),
         posterior=None if posterior is None else posterior.reset_index(drop=True),
         confusion=confusion_of(table, target),
+        gain=group_gain(gains) if gains else pd.DataFrame(),
         about={"title": f"Decoding {target.name}"},
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['training_library', 'fill_cache', 'cache_growth', 'fit_decoder', 'fit_run']
 
-# %% ../../nbs/decoding/12_fit.ipynb #b68dea67
+# %% ../../nbs/decoding/12_fit.ipynb #af37cb03
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import thinned
+from ..data.history import History
 from ..data.known import learned_from, splits_of
 from ..data.new_betas import check_run_scales, scale_fault
 from ..data.provenance import Provenance
@@ -70,7 +71,7 @@ def _scaler(config: FitConfig, train: Trials) -> Scaler:
             del scaler.limits[subject]
     return scaler
 
-# %% ../../nbs/decoding/12_fit.ipynb #2805f5df
+# %% ../../nbs/decoding/12_fit.ipynb #2488728a
 def _pictures(parts: Split, train: Trials, config: DecodeConfig, earlier: Run | None) -> tuple[Pictures, Facts]:
     "`earlier` is a run that this fit continues or builds on."
     frozen = frozen_networks(config, train, cache_folder(config.cache_dir), default_device(), earlier)
@@ -92,8 +93,7 @@ def _unfitted(
     parts: Split, train: Trials, target: Target, config: DecodeConfig, provenance: Provenance, earlier: Run | None
 ) -> FittedDecoder:
     "`train` are the trials that it will learn from, numbered by `target`."
-    may_standardise = config.standardise_runs is None and config.has_encoding_model and config.slots
-    if not (config.standardise_runs or may_standardise):
+    if not (config.standardise_runs or (config.has_encoding_model and History.of(config).may_standardise)):
         check_run_scales(train)
     scaler = _scaler(config, train)
     if isinstance(target, Pictures):

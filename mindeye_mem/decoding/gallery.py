@@ -107,7 +107,7 @@ def in_blocks(fitted: FittedDecoder, positions: Array) -> Iterator[Array]:
     values_each = math.prod(fitted.shapes.tokens) + (fitted.history.num_past + 1) * fitted.shapes.voxels
     return blocks(positions, values_each, 3 * 2**24)
 
-# %% ../../nbs/decoding/02_gallery.ipynb #68d04430
+# %% ../../nbs/decoding/02_gallery.ipynb #ce8edb62
 def gallery_scores(gallery: Gallery, trials: Trials, keeps: Sequence[Array | bool] = (True,)) -> Array:
     "The (masks, trials, candidates) scores, with the slots that each of `keeps` leaves."
     fitted = gallery.fitted
@@ -115,7 +115,7 @@ def gallery_scores(gallery: Gallery, trials: Trials, keeps: Sequence[Array | boo
     scores = np.empty((len(keeps), len(trials), len(gallery.images)), np.float32)
     for subject in trials.subjects:
         needs_tokens = bool(fitted.weightings[subject].cosine_weight)
-        reads_past = needs_tokens or fitted.linear[subject].cleaner.lag_filter is not None
+        reads_past = needs_tokens or fitted.linear[subject].all_choices["history"]
         for positions in in_blocks(fitted, np.flatnonzero(trials.table["subject"] == subject)):
             block = windows.part(positions).loaded()
             by_mask = (fitted.decoded(block, keep, not needs_tokens) for keep in (keeps if reads_past else keeps[:1]))

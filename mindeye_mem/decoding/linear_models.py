@@ -47,7 +47,7 @@ def _readout_targets(config: FitConfig, tokens: Table, latents: Table, images: A
         return ReadoutTargets(flat_latents, some_pixels)
     return ReadoutTargets(tokens_and_latents, some_pixels, coordinates=256)
 
-# %% ../../nbs/decoding/03_linear_models.ipynb #8bc610a9
+# %% ../../nbs/decoding/03_linear_models.ipynb #559df25d
 @quick_products()
 def fit_linear_model(train: Trials, config: FitConfig, target: Target, scaler: Scaler) -> LinearModel:
     "The linear model for one subject's labelled training trials, on the host."
@@ -66,7 +66,7 @@ def fit_linear_model(train: Trials, config: FitConfig, target: Target, scaler: S
                 "`cross_validate` a regressor of scikit-learn's."
             )
         return fit_ridge(train, tokens, scaler, history, latents)
-    features = Features(target.features(source, images), target.layout)
+    features = Features(target.features(source, images), target.layout, target.gaussians(len(images)))
     readout = _readout_targets(config, tokens, latents, images) if latents else None
     device = target.frozen.device if target.frozen else default_device()
     return fit_encoding(train, features, scaler, history, readout, device)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'Live']
 
-# %% ../../nbs/decoding/21_live.ipynb #e323c24e
+# %% ../../nbs/decoding/21_live.ipynb #5a57f93b
 import os
 from collections import deque
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..data.history import History
+from ..data.neighbourhoods import OFFSETS, OWN, Neighbourhoods, slot_times
 from ..data.new_betas import ENOUGH_TRIALS, dead_voxel_fault, scale_fault
 from ..data.stream import Stream
 from ..data.trials import Trials
@@ -55,7 +57,7 @@ class Prediction:
         source = embedded(render_pictures({"decoded": torch.from_numpy(self.image[:8])}, self.simulated))
         return f'<p>{self!r}</p><img alt="The first decoded pictures" style="max-width: 100%" src="{source}">'
 
-# %% ../../nbs/decoding/21_live.ipynb #4293c6ff
+# %% ../../nbs/decoding/21_live.ipynb #5007f2f4
 class Live:
     "Decodes one subject's trials as they come. `Decoder.live` makes one."
 
@@ -70,6 +72,8 @@ class Live:
     ) -> None:
         if fitted.config.control != "none":
             raise InputError(f"This decoder is the control {fitted.config.control!r}, which cannot run live.")
+        choices = fitted.linear[subject].choices
+        fitted = fitted.within("past")
         self._fitted = fitted
         self._subject = subject
         self._top = top
@@ -88,12 +92,22 @@ class Live:
         self._absent = absent
         if subject in fitted.standardised:
             note("This decoder standardises each run. Give every trial its `run`; only the trials so far can be used.")
+        if "gain_by_waiting_1" in choices:
+            one, two = (100 * choices[f"gain_by_waiting_{trials}"] for trials in (1, 2))
+            note(
+                f"A live decoder reads the past alone. On held-out training trials, waiting for one more trial changed "
+                f"top-1 by {one:+.1f} points, and for two by {two:+.1f}. `identify` reads the whole run."
+            )
         self.reset()
 
     def reset(self) -> None:
         "Forget the history."
         fitted = self._fitted
         self._stream = Stream(fitted.history, fitted.scaler.width, self._subject in fitted.standardised, fitted.device)
+        self._neighbours = Stream(
+            History(OWN, "run"), fitted.scaler.width, self._subject in fitted.standardised, fitted.device
+        )
+        self._onsets: deque[float] = deque(maxlen=OWN + 1)  # of this run's latest trials
         self._recent_betas: deque[Array] = deque(maxlen=ENOUGH_TRIALS)  # of this session
         self._run_energies: deque[torch.Tensor] = deque(maxlen=200)
 
@@ -102,7 +116,26 @@ class Live:
             self._recent_betas.clear()
         if self._stream.place != (session, run):
             self._run_energies.clear()
+            self._onsets.clear()
         self._stream.move_to(session, run)
+        self._neighbours.move_to(session, run)
+
+    def _shifts(self, trial: torch.Tensor | None, onset: float) -> torch.Tensor | None:
+        "What taking out the earlier trials adds to this one's signal. The trial then joins them."
+        model = self._fitted.linear[self._subject]
+        if not (model.run_model and model.encoding):
+            return None
+        current, past, mask = self._neighbours.push(trial)
+        self._onsets.append(onset)
+        later = len(OFFSETS) - OWN - 1
+        exists = OFFSETS[None] > -len(self._onsets)
+        onsets = np.pad([list(self._onsets)], [(0, 0), (OWN + 1 - len(self._onsets), later)], constant_values=np.nan)
+        readable = np.r_[mask[0].flip(0).cpu().numpy(), [True] * (1 + later)] & (-self._fitted.history.reach <= OFFSETS)
+        around = Neighbourhoods(np.where(readable, 0, -1)[None], slot_times(exists, onsets, float(model.run_model.gap)))
+
+        signals = model.encoding.signals(torch.cat([past[0].flip(0), current.expand(1 + later, -1)])).cpu()
+        shifts = model.run_model.own_signals(signals[None], around.until(0)) - signals[OWN]
+        return None if trial is None else shifts.to(self._fitted.device)
 
     def _fault(self, betas: Array) -> str:
         scaler = self._fitted.scaler
@@ -129,8 +162,8 @@ class Live:
         return model.confidence.run_trust(torch.cat(list(self._run_energies)))
 
     @torch.no_grad()
-    def __call__(self, betas: Any, session: object = None, run: object = None) -> Prediction:
-        "Decode one trial's vector, volume or image. History ends with `session`, or with `run` if its scope is that."
+    def __call__(self, betas: Any, session: object = None, run: object = None, onset: float = np.nan) -> Prediction:
+        "Decode one trial's vector, volume or image. Give its `session` and `run`, and its `onset` if the pace varies."
         fitted = self._fitted
         subject = self._subject
         trial = np.array([self._count])
@@ -140,9 +173,10 @@ class Live:
         fault = self._fault(betas)
         if fault:
             warn(f"Trial {self._count} is not decoded. {fault}")
-        current, past, mask = self._stream.push(None if fault else self._scaled(betas))
+        scaled = None if fault else self._scaled(betas)
+        current, past, mask = self._stream.push(scaled)
         whose = torch.tensor([fitted.scaler.subjects.index(subject)], device=fitted.device)
-        decoded = fitted.decode(Window(current, past, mask, whose), subject)
+        decoded = fitted.decode(Window(current, past, mask, whose), subject, self._shifts(scaled, onset))
         self._count += 1
         ranked = None
         if self._gallery:

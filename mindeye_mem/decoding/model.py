@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Weighting', 'usual_weighting', 'Decoded', 'FittedDecoder']
 
-# %% ../../nbs/decoding/01_model.ipynb #daa6fdfd
+# %% ../../nbs/decoding/01_model.ipynb #f7d99124
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ def usual_weighting(model: LinearModel, temperature_scale: float) -> Weighting:
         return Weighting(encoding_weight=1, cosine_weight=0, network_share=share, calibrated=True)
     return Weighting(encoding_weight=0, cosine_weight=1 / (TEMPERATURE * temperature_scale), network_share=share)
 
-# %% ../../nbs/decoding/01_model.ipynb #a1e81163
+# %% ../../nbs/decoding/01_model.ipynb #bc52b6be
 class Decoded(NamedTuple):
     "What a decoder makes of some trials."
 
@@ -131,19 +131,33 @@ class FittedDecoder:
     def windows(self, trials: Trials) -> Windows:
         "Its inputs for `trials`."
         self.check(trials)
-        return Windows(trials, self.scaler, self.history, self.device, self.standardised)
+        needs_slots = self.config.parts.network or any(model.cleaner.lag_filter for model in self.linear.values())
+        return Windows(trials, self.scaler, self.history if needs_slots else History(), self.device, self.standardised)
 
-    def decode(self, window: Window, subject: Subject) -> Decoded:
-        "Decode one batch of one subject, on the device."
+    def within(self, context: str) -> "FittedDecoder":
+        "The decoder whose encoding models read no more than this `context`. Its readouts stay."
+        linear = {
+            subject: replace(model.within(context), readout=model.readout) for subject, model in self.linear.items()
+        }
+        return replace(self, linear=linear)
+
+    def network_reads_responses(self, subject: Subject) -> bool:
+        "Whether the network starts from the cleaned response. After a lag filter, only a light one does."
+        return bool(self.network.filtered and (self.config.parts.light or not self.linear[subject].cleaner.lag_filter))
+
+    def decode(self, window: Window, subject: Subject, shifts: Tensor | None = None) -> Decoded:
+        "Decode one batch of one subject, on the device. The `shifts` take out the neighbours."
         model = self.linear[subject]
-        responses = model.cleaner(window.current, window.past, window.mask)
+        responses = model.responses(window, shifts)
         if self.network is None:
             assert model.readout
             sizes = [math.prod(self.shapes.tokens), math.prod(self.shapes.latent)]
             tokens, latents = model.readout(responses).split(sizes, dim=1)
             return Decoded(tokens.unflatten(1, self.shapes.tokens), latents.unflatten(1, self.shapes.latent), responses)
 
-        tokens, latents = self.network(*window._replace(current=responses) if self.network.filtered else window)
+        tokens, latents = self.network(
+            *window._replace(current=responses) if self.network_reads_responses(subject) else window
+        )
         if model.readout:
             weighting = self.weightings[subject]
             latents = model.readout(responses).view_as(latents).lerp(latents, weighting.network_share)
@@ -163,20 +177,18 @@ class FittedDecoder:
         check_size("The prediction", (len(windows), *sizes[0]))
         whole = Decoded(*(torch.empty(len(windows), *size) for size in [*sizes, [self.shapes.voxels]]))
         shared = self.device.type == "cpu" and (only_responses or self.network is None or self.network.shares_rows)
-        batches = [
-            (subject, positions)
-            for number, subject in enumerate(self.scaler.subjects)
-            for positions in blocks(np.flatnonzero(windows.subjects == number), 1, 128)
-        ]
-        for subject, positions in progress(batches, "Decoding"):
-            window = windows.read(positions, keep, shared)
-            if only_responses:
-                whole.responses[positions] = (
-                    self.linear[subject].cleaner(window.current, window.past, window.mask).cpu()
-                )
-                continue
-            for destination, batch in zip(whole, self.decode(window, subject)):
-                destination[positions] = batch.to("cpu", torch.float32)
+        for number, subject in enumerate(self.scaler.subjects):
+            model = self.linear[subject]
+            theirs = np.flatnonzero(windows.subjects == number)
+            shifts = model.shifts(windows.part(theirs), self.history, keep) if model.run_model and len(theirs) else None
+            for batch in progress(list(blocks(np.arange(len(theirs)), 1, 128)), "Decoding"):
+                window = windows.read(theirs[batch], keep, shared)
+                batch_shifts = None if shifts is None else shifts[batch]
+                if only_responses:
+                    whole.responses[theirs[batch]] = model.responses(window, batch_shifts).cpu()
+                    continue
+                for destination, part in zip(whole, self.decode(window, subject, batch_shifts)):
+                    destination[theirs[batch]] = part.to("cpu", torch.float32)
         return whole
 
     def true_tokens(self, source: Any, images: Array) -> Table:

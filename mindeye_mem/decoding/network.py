@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['numbers_per_row', 'plan_memory', 'NewNetwork', 'new_network', 'place_on_device', 'train_network', 'with_network']
 
-# %% ../../nbs/decoding/07_network.ipynb #75519c05
+# %% ../../nbs/decoding/07_network.ipynb #9e356f2d
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -21,7 +21,7 @@ from ..data.scaler import Scaler
 from ..data.splits import Split
 from ..data.stimuli import Stimuli
 from ..data.trials import Trials
-from ..data.windows import Windows
+from ..data.windows import Window, Windows
 from .model import FittedDecoder, Weighting
 from .predicted import PredictedTrials
 from mindeye_mem.decoding.store import (
@@ -40,7 +40,6 @@ from ..linear.components import COMPONENTS, WIDE, axes_of, in_coordinates, princ
 from ..models.blocks import Shapes
 from ..models.build import build_network, network_with
 from ..models.mindeye import MindEye
-from ..models.shared import by_subject
 from ..runs import Run
 from ..settings import EngineConfig
 from ..settings.decoder import FitConfig
@@ -161,12 +160,30 @@ def place_on_device(windows: Sequence[Windows], targets: Targets, config: Engine
     tokens = moved(targets.tokens)
     return replace(targets, tokens=tokens, latents=latents, pictures=targets.pictures and moved(targets.pictures))
 
-# %% ../../nbs/decoding/07_network.ipynb #bfc0bc9f
-def _training_windows(fitted: FittedDecoder, trials: Trials, filtered: bool) -> Windows:
+# %% ../../nbs/decoding/07_network.ipynb #396f1c28
+def _training_windows(fitted: FittedDecoder, trials: Trials) -> Windows:
+    "`fitted` has its untrained network."
     windows = Windows(trials, fitted.scaler, fitted.history, fitted.device, fitted.standardised)
-    cleaners = [fitted.linear[subject].cleaner for subject in fitted.scaler.subjects]
-    if filtered and any(cleaner.lag_filter for cleaner in cleaners):
-        windows.clean = lambda current, past, mask, subject: by_subject(cleaners, subject, current, past, mask)
+    subjects = fitted.scaler.subjects
+    models = {number: fitted.linear[one] for number, one in enumerate(subjects) if fitted.network_reads_responses(one)}
+    models = {number: model for number, model in models.items() if model.run_model or model.cleaner.lag_filter}
+    shifts = {}  # by timeline row, and 0 for other subjects' rows
+    for number, model in models.items():
+        theirs = np.flatnonzero(windows.subjects == number)
+        if model.run_model and len(theirs):
+            places = np.full(len(trials.recording.timeline), len(theirs))
+            places[trials.rows[theirs]] = np.arange(len(theirs))
+            values = nn.functional.pad(model.shifts(windows.part(theirs), fitted.history), (0, 0, 0, 1))
+            shifts[number] = Table(values, places, fitted.device)
+
+    def clean(window: Window, rows: Array) -> Tensor:
+        current = window.current
+        for number, model in models.items():
+            responses = model.responses(window, shifts[number][rows] if number in shifts else None)
+            current = torch.where(window.subject[:, None] == number, responses, current)
+        return current
+
+    windows.clean = clean if models else None
     return windows
 
 
@@ -192,7 +209,7 @@ def _token_axes(tokens: Table, images: Array, run: Run | None, team: Team) -> Te
     shared = team.lead(blends)
     return None if shared is None else axes_of(tokens, images, shared)
 
-# %% ../../nbs/decoding/07_network.ipynb #47f9be9b
+# %% ../../nbs/decoding/07_network.ipynb #b31b3a46
 def train_network(
     fitted: FittedDecoder,  # with its linear models
     start: NewNetwork,
@@ -218,7 +235,7 @@ def train_network(
             targets = replace(targets, tokens=in_coordinates(targets.tokens, images, axes))
             network.narrow(len(axes), targets.tokens.values.shape[2])
 
-    windows = [_training_windows(fitted, view, network.filtered) for view in (parts.train, parts.valid)]
+    windows = [_training_windows(replace(fitted, network=network), view) for view in (parts.train, parts.valid)]
     targets = place_on_device(windows, targets, config, start.room)
     predicted = PredictedTrials(fitted, parts.train, library) if library else None
     task = resolve_name(config.parts.task)(network, config, windows[0], windows[1], targets, team, predicted)

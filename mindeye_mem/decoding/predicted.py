@@ -21,7 +21,7 @@ from ..devices import send
 from ..targets.library import Library
 from ..types import Array
 
-# %% ../../nbs/decoding/04_predicted.ipynb #1d77f0b3
+# %% ../../nbs/decoding/04_predicted.ipynb #399d8e04
 NOISE_VARIANCE = 1.1
 
 
@@ -54,7 +54,7 @@ def _predictions(fitted: FittedDecoder, train: Trials, library: Library, images:
     variances = (signals - patterns[train.images]).square().mean(0)  # (coordinates,), of the donors' noise
     wanted = (NOISE_VARIANCE / variances.mean().clamp(min=1e-6)).clamp(min=1) * variances
 
-    keeps_noise = model.cleaner.lag_filter is not None
+    keeps_noise = model.all_choices["history"]
     taken_out = _table(patterns[train.images] if keeps_noise else signals, train.rows, len(train.recording.timeline))
     fresh_variances = wanted - variances if keeps_noise else wanted
     return _Predictions(patterns, taken_out, encoding.to_voxels, fresh_variances.sqrt())

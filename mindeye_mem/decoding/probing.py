@@ -5,14 +5,17 @@
 # %% auto #0
 __all__ = ['top1_hits', 'lag_table', 'lag_weights', 'sensitivity', 'parts_table']
 
-# %% ../../nbs/decoding/15_probing.ipynb #531cfbba
+# %% ../../nbs/decoding/15_probing.ipynb #799f6319
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from ..data.arrays import blocks
+from ..data.neighbourhoods import OFFSETS, OWN, Neighbourhoods
 from ..data.trials import Trials
 from .gallery import gallery_scores, open_gallery
 from .model import FittedDecoder
@@ -21,6 +24,7 @@ from ..eval.images import pixcorr
 from ..eval.retrieval import POOL, outranking, top_k
 from ..eval.sections import true_pictures
 from ..eval.statistics import Sampling, estimate
+from ..linear.run import RunModel
 from ..models.losses import unit
 from ..models.memory import Filter
 from ..types import Array, Subject
@@ -44,14 +48,26 @@ def lag_table(
     rows = [(lag, *estimate(hits[:, lag] - hits[:, 0], sampling)) for lag in lags]
     return pd.DataFrame(rows, columns=["lag", "value", "low", "high"])
 
-# %% ../../nbs/decoding/15_probing.ipynb #d93f7f45
+# %% ../../nbs/decoding/15_probing.ipynb #07296442
+def _subtracted(model: RunModel, count: int) -> Tensor:
+    "What the strongest coordinate loses of each earlier response, with Gaussian neighbours and the past alone."
+    slots = len(OFFSETS)
+    around = Neighbourhoods(np.where(-count <= OFFSETS, 0, -1)[None], 1.0 * OFFSETS[None]).until(0)
+    linear = replace(model, variances=model.variances.max().expand(slots), candidates=torch.zeros(0, slots))
+    coefficients = linear.own_signals(torch.eye(slots)[None], around)[0]
+    return -(coefficients[:OWN] / coefficients[OWN]).flip(0)
+
+
 def lag_weights(fitted: FittedDecoder, subject: Subject) -> pd.Series:
     "What a `filter` memory subtracts of each earlier trial, if all are visible."
     count = fitted.history.num_past
     if not count:
         raise InputError("Only the memory `filter` has weights for each lag, and this decoder has no memory.")
     mask = torch.ones(1, count, dtype=torch.bool, device=fitted.device)
-    if fitted.network is None:
+    run_model = fitted.linear[subject].run_model
+    if fitted.network is None and run_model:
+        weights = F.pad(_subtracted(run_model, min(count, OWN)), (0, count))[:count]
+    elif fitted.network is None:
         lag_filter = fitted.linear[subject].cleaner.lag_filter
         weights = lag_filter.weights(mask)[0, 0] if lag_filter else torch.zeros(count)
     elif isinstance(fitted.network.memory, Filter):
@@ -82,27 +98,25 @@ def sensitivity(fitted: FittedDecoder, trials: Trials) -> Array:
         squares += gradients.square().sum(0).cpu()
     return fitted.scaler.spread((squares / len(positions)).sqrt().numpy(), subject)
 
-# %% ../../nbs/decoding/15_probing.ipynb #b45dbe13
+# %% ../../nbs/decoding/15_probing.ipynb #d6cade75
 def parts_table(fitted: FittedDecoder, trials: Trials, pool: int = POOL) -> pd.DataFrame:
-    "Top-1 and PixCorr of one subject's labelled trials: by the whole decoder, and with each part off or alone."
+    "Top-1 and PixCorr of one subject's labelled trials: by the whole decoder, and with each part alone."
     subject = trials.subjects[0]
     model = fitted.linear[subject]
     weighting = fitted.weightings[subject]
-    variants = {"The whole decoder": (weighting, True)}
-    if fitted.history.num_past:
-        variants["With its history masked"] = (weighting, False)
+    variants = {"The whole decoder": weighting}
     if fitted.network is not None and model.encoding and model.readout:
         linear_alone = replace(weighting, encoding_weight=1, cosine_weight=0, network_share=0)
         network_alone = replace(weighting, encoding_weight=0, cosine_weight=1, network_share=1)
-        variants |= {"The encoding model alone": (linear_alone, True), "The network alone": (network_alone, True)}
+        variants |= {"The encoding model alone": linear_alone, "The network alone": network_alone}
 
     gallery = open_gallery(fitted, trials)
     true_column = gallery.images.searchsorted(trials.images)
     windows = fitted.windows(trials)
     rows = []
-    for name, (variant, keep) in variants.items():
+    for name, variant in variants.items():
         gallery.fitted = replace(fitted, weightings={subject: variant})
-        decoded = gallery.fitted.decoded(windows, keep)
+        decoded = gallery.fitted.decoded(windows)
         ranks = outranking(gallery.scores(decoded, subject).numpy(), true_column)
         correlations = pixcorr(true_pictures(trials, trials.images), fitted.frozen.pictures(decoded.latents))
         rows.append(

@@ -6,7 +6,7 @@
 __all__ = ['top_retrievals', 'retrieval_section', 'blur_section', 'parts_section', 'autocorrelation_plot', 'report_folder',
            'report']
 
-# %% ../../nbs/decoding/24_report.ipynb #a9837455
+# %% ../../nbs/decoding/24_report.ipynb #78f0b616
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -33,24 +33,26 @@ from .store import afresh
 from ..errors import InputError, each_warning_once, warn
 from ..eval.destinations import add_result, check_report_folder
 from ..eval.images import QUICK_METRICS
-from ..eval.plots import plot_autocorrelation, plot_lags, render, render_pictures
+from ..eval.plots import plot_autocorrelation, plot_lag_weights, plot_lags, render, render_pictures
 from ..eval.report import Section
 from ..eval.result import Result, write_page
 from ..eval.retrieval import POOL
 from ..eval.sections import curves, examples, save_picture, true_pictures
 from ..eval.statistics import Sampling, autocorrelation
 from ..files import PathLike
+from ..linear.run import LAGS
 from ..memories import folder_name
 from ..runs import Run
 from ..settings.methods import SamplingConfig
 from ..types import Array, Subject
 
-# %% ../../nbs/decoding/24_report.ipynb #39bb3895
+# %% ../../nbs/decoding/24_report.ipynb #f230f1ca
 def _chosen(subject: Subject, chosen: Mapping[str, Any]) -> str:
     clauses = []
     if "held_out_by" in chosen:
         clauses.append(f"choices were made on training trials, held out by {chosen['held_out_by']}")
-    clauses.append(f"the lag filter is {'on' if chosen['history'] else 'off'}")
+    reads = {"run": "with its neighbours in the run", "past": "with the trials before it", "none": "alone"}
+    clauses.append(f"the linear model reads each trial {reads[chosen['context']]}")
     if chosen["standardised"]:
         clauses.append("each scanner run is standardised, so a result depends on later trials of its run")
     if "network_ranks" in chosen:
@@ -139,11 +141,11 @@ def parts_section(parts: pd.DataFrame) -> Section:
     title = f"What each part adds: subject {parts['subject'][0]}, single trials (n = {parts['n'][0]})"
     return Section(title, text, pd.DataFrame(table))
 
-# %% ../../nbs/decoding/24_report.ipynb #e52f118a
+# %% ../../nbs/decoding/24_report.ipynb #00c2975b
 def _parts(fitted: FittedDecoder, trials: Trials, pool: int) -> pd.DataFrame:
     trials = trials[trials.table["subject"] == trials.subjects[0]]
     pictures = len(np.unique(trials.images))
-    has_parts = fitted.choices and (fitted.history.num_past or fitted.network is not None)
+    has_parts = fitted.choices and fitted.network is not None
     if not has_parts or pictures < 2:
         return pd.DataFrame()
     is_sampled = len(trials) > 600
@@ -159,7 +161,24 @@ def autocorrelation_plot(fitted: FittedDecoder, trials: Trials) -> Image:
     correlations = autocorrelation(thinned(trials, 500), fitted.scaler, fitted.config.num_past, fitted.history.scope)
     return render(partial(plot_autocorrelation, correlations), trials.recording.simulated)
 
-# %% ../../nbs/decoding/24_report.ipynb #ed3f1e5f
+# %% ../../nbs/decoding/24_report.ipynb #ab272ad5
+def _lag_weight_sections(fitted: FittedDecoder, simulated: bool) -> list[Section]:
+    weights = {
+        subject: pd.Series(model.run_model.lag_weights.numpy() / model.run_model.own_weight, LAGS)
+        for subject, model in fitted.linear.items()
+        if model.run_model
+    }
+    if not weights:
+        return []
+    text = (
+        "How much of each neighbouring trial's pattern a response holds, as estimated on held-out training trials. "
+        "Haemodynamic overlap and adaptation both give such weights. Those within two standard errors are set to 0."
+    )
+    return [
+        Section("Lag weights", text, pictures=[render(partial(plot_lag_weights, pd.DataFrame(weights)), simulated)])
+    ]
+
+
 def _history_section(fitted: FittedDecoder, trials: Trials, pool: int) -> Section:
     pictures = [autocorrelation_plot(fitted, trials)]
     text = "Autocorrelation shows what the past could offer. "
@@ -174,7 +193,7 @@ def _history_section(fitted: FittedDecoder, trials: Trials, pool: int) -> Sectio
         text += (
             f"Masking one lag at test, in subject {subject}, shows what this decoder leans on; it is not fitted again. "
         )
-    text += "Only the memory study, `mindeye_mem compare`, can say whether history helps."
+    text += "The memory study, `mindeye_mem compare`, tests the networks' memories against controls."
     return Section("History", text, pictures=pictures)
 
 
@@ -200,7 +219,7 @@ def _with_pictures(
     sections += curves(run, ["loss", "brain_to_image_top1", "pixcorr"], folder) if run else []
     return result, [*sections, retrieval_section(fitted, trials), _history_section(fitted, trials, pool)]
 
-# %% ../../nbs/decoding/24_report.ipynb #1c8f6ba1
+# %% ../../nbs/decoding/24_report.ipynb #d2697fbc
 def report_folder(provenance: Provenance, trials: Trials, run_folder: Path, out: PathLike | None = None) -> Path:
     "Where a report goes: into `out`, or into `run_folder`, or else into a new folder within that."
     if out:
@@ -222,7 +241,7 @@ def report(
 ) -> Result:
     "Evaluate, and write the result's files and `report.html` into `folder`."
     with each_warning_once():
-        result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=run))
+        result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=run), with_gain=True)
         scored = scorable_parts(fitted, trials)[1]
         name = run.path.name if run else folder_name(fitted.config.preset, fitted.config.design)
         notes = result.notes + [_chosen(subject, chosen) for subject, chosen in fitted.choices.items()]
@@ -233,5 +252,6 @@ def report(
         else:
             result = save(result)
             sections = result.sections()
+        sections += _lag_weight_sections(fitted, scored.recording.simulated)
     write_page(result, folder, sections)
     return result

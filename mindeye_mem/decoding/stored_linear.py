@@ -6,7 +6,7 @@
 __all__ = ['OF_THE_TARGET', 'model_tensors', 'stored_model', 'save_choices', 'save_r2', 'save_linear_models', 'saved_choices',
            'load_linear_models']
 
-# %% ../../nbs/decoding/10_stored_linear.ipynb #bda8bc21
+# %% ../../nbs/decoding/10_stored_linear.ipynb #ef206820
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -24,6 +24,7 @@ from ..linear.lag_filter import LagFilter
 from ..linear.likelihood import EncodingModel
 from ..linear.model import LinearModel
 from ..linear.readout import Readout
+from ..linear.run import RunModel
 from ..readers.images import map_suffix
 from ..runs import Run
 from ..targets.frozen import feature_net_of
@@ -31,13 +32,17 @@ from ..types import Subject, subject_text
 from ..upgrade import StoredDecoder, upgraded_decoder
 from ..weights import Weights, under, write_weights
 
-# %% ../../nbs/decoding/10_stored_linear.ipynb #0b00552a
+# %% ../../nbs/decoding/10_stored_linear.ipynb #490db71e
 _PARTS: dict[str, tuple[Any, dict[str, str]]] = {
     "lags": (LagFilter, {"between": "past_covariance", "foretold": "noise_covariance"}),
     "model": (EncodingModel, {"read": "to_signal", "predict": "feature_weights", "weights": "term_weights"}),
     "picture": (Readout, {"mean": "bias"}),
     "confidence": (Confidence, {}),
+    "run": (RunModel, {}),
 }
+
+
+_OWN_CHOICES = ("held_out_by", "shrinkage", "temperature", "penalty", "gain_by_waiting")
 
 
 def _part_tensors(subject: Subject, part: str, value: Any) -> Weights:
@@ -56,24 +61,54 @@ def _stored_part(tensors: Weights, subject: Subject, part: str) -> Any:
     values = {fields.get(name, name): tensor for name, tensor in under(tensors, f"{subject}.{part}.").items()}
     return kind(**values) if values else None
 
-# %% ../../nbs/decoding/10_stored_linear.ipynb #a7f30971
+# %% ../../nbs/decoding/10_stored_linear.ipynb #8ec1ea7e
+def _narrower_tensors(subject: Subject, model: LinearModel) -> Weights:
+    "Those of the model for each trial alone, and what the model for the past has of its own."
+    tensors: Weights = {}
+    for context, narrower in model.narrower.items():
+        assert narrower.encoding
+        whose = f"{subject}.{context}"
+        encoding = _part_tensors(whose, "model", replace(narrower.encoding, to_voxels=None))
+        tensors |= {name: x for name, x in encoding.items() if context == "none" or name.endswith(".weights")}
+        tensors |= _part_tensors(whose, "confidence", narrower.confidence)
+    return tensors
+
+
+def _stored_narrower(tensors: Weights, subject: Subject, model: LinearModel) -> dict[str, LinearModel]:
+    narrower = {}
+    if model.run_model:
+        alone, confidence = (_stored_part(tensors, f"{subject}.none", part) for part in ("model", "confidence"))
+        narrower["none"] = LinearModel(model.cleaner, alone, None, confidence)
+    if model.encoding and model.context == "run":
+        encoding = replace(model.encoding, term_weights=tensors[f"{subject}.past.model.weights"])
+        confidence = _stored_part(tensors, f"{subject}.past", "confidence")
+        narrower["past"] = replace(model, encoding=encoding, confidence=confidence, context="past")
+    return narrower
+
+
 def model_tensors(subject: Subject, model: LinearModel) -> Weights:
     "A model's tensors by their stored names, but for its readout, which is stored as the design needs."
     return (
         _part_tensors(subject, "lags", model.cleaner.lag_filter)
         | _part_tensors(subject, "model", model.encoding)
         | _part_tensors(subject, "confidence", model.confidence)
+        | _part_tensors(subject, "run", model.run_model)
+        | _narrower_tensors(subject, model)
     )
 
 
 def stored_model(tensors: Weights, subject: Subject, chosen: Mapping[str, Any]) -> LinearModel:
     "The model that has these tensors and choices."
-    return LinearModel(
+    run_model = _stored_part(tensors, subject, "run")
+    model = LinearModel(
         cleaner=Cleaner(chosen.get("standardised", False), _stored_part(tensors, subject, "lags")),
         encoding=_stored_part(tensors, subject, "model"),
         confidence=_stored_part(tensors, subject, "confidence"),
-        choices={key: chosen[key] for key in ("held_out_by", "shrinkage", "temperature", "penalty") if key in chosen},
+        choices={key: value for key, value in chosen.items() if key.startswith(_OWN_CHOICES)},
+        run_model=run_model,
+        context=chosen["context"] if run_model else "none",
     )
+    return replace(model, narrower=_stored_narrower(tensors, subject, model))
 
 # %% ../../nbs/decoding/10_stored_linear.ipynb #240fcde2
 def _readout_layers(subject: Subject, readout: Readout) -> Weights:

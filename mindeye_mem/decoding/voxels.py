@@ -6,7 +6,7 @@
 __all__ = ['encoding_of', 'expected_betas', 'expected_of', 'squared_errors', 'voxel_r2', 'tuning_profiles', 'voxel_tuning',
            'voxel_table']
 
-# %% ../../nbs/decoding/25_voxels.ipynb #d17a323f
+# %% ../../nbs/decoding/25_voxels.ipynb #07299ff8
 from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any
@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.arrays import blocks, check_size, thinned
+from ..data.neighbourhoods import neighbourhoods
 from ..data.scaler import Scaler
 from ..data.trials import Trials
 from .model import FittedDecoder
@@ -26,6 +27,7 @@ from ..errors import InputError
 from ..eval.ceiling import signal_share
 from ..linear.likelihood import EncodingModel
 from ..linear.model import LinearModel
+from ..linear.refit import neighbour_weights, slot_sums
 from ..targets.features import band_names
 from ..targets.target import Pictures, Target
 from ..types import Array, Subject
@@ -44,7 +46,7 @@ def _way_back(model: LinearModel) -> tuple[EncodingModel, Tensor]:
         raise InputError("This run was stored without its voxels' own weights. Fit it again to look into it.")
     return encoding, encoding.to_voxels
 
-# %% ../../nbs/decoding/25_voxels.ipynb #d96e853c
+# %% ../../nbs/decoding/25_voxels.ipynb #f2868425
 def expected_betas(
     model: LinearModel,
     scaler: Scaler,
@@ -52,17 +54,21 @@ def expected_betas(
     features: Tensor,  # (pictures, features)
 ) -> Array:
     "The (pictures, voxels) responses that the model expects, in the betas' units."
+    return _as_betas(model, scaler, subject, _way_back(model)[0].patterns(features))
+
+
+def _as_betas(model: LinearModel, scaler: Scaler, subject: Subject, patterns: Tensor) -> Array:
     encoding, to_voxels = _way_back(model)
-    scaled = encoding.patterns(features) @ to_voxels + encoding.mean
+    scaled = patterns @ to_voxels + encoding.mean
     if encoding.run_deviation is not None:
         scaled *= encoding.run_deviation
     gains = scaler.gains[subject]
     kept = np.flatnonzero(gains)
-    betas = np.full((len(features), len(gains)), np.nan, np.float32)
+    betas = np.full((len(patterns), len(gains)), np.nan, np.float32)
     betas[:, kept] = scaled[:, : len(kept)].numpy() / gains[kept] + scaler.means[subject][kept]
     return betas
 
-# %% ../../nbs/decoding/25_voxels.ipynb #ca14ba23
+# %% ../../nbs/decoding/25_voxels.ipynb #47fa78aa
 def expected_of(fitted: FittedDecoder, subject: Subject, source: Any, images: Array) -> Array:
     "The same for any candidates of a decoder's target."
     check_size("The expected responses", (len(images), len(fitted.scaler.gains[subject])))
@@ -70,25 +76,43 @@ def expected_of(fitted: FittedDecoder, subject: Subject, source: Any, images: Ar
     return np.concatenate([expected_betas(fitted.linear[subject], fitted.scaler, subject, x) for x in features])
 
 
+def _expected_patterns(fitted: FittedDecoder, trials: Trials) -> tuple[Tensor, Tensor]:
+    "The (trials, coordinates) patterns with the shares of the neighbours whose target is known, and without them."
+    model = fitted.linear[trials.subjects[0]]
+    images = trials.images[:, None]
+    weights = torch.zeros(len(trials), 1)
+    if model.run_model:
+        around = neighbourhoods(trials, fitted.history, float(model.run_model.gap))
+        weights = torch.cat([weights, neighbour_weights(model.run_model, around)], 1)
+        shown = np.append(trials.recording.timeline["image"], -1)[around.rows]
+        images = np.hstack([images, np.where(weights[:, 1:] != 0, shown, -1)])
+    distinct = np.unique(images[images >= 0])
+    features = fitted.target.features(fitted.target.source(trials), distinct)
+    patterns = _way_back(model)[0].patterns(features.float())
+    own = patterns[distinct.searchsorted(trials.images)]
+    return own + slot_sums(weights, np.where(images < 0, -1, distinct.searchsorted(images)), patterns), own
+
+
 def squared_errors(fitted: FittedDecoder, trials: Trials) -> Array:
-    "(4, voxels) sums over one subject's numbered trials: of ones, betas, their squares, and the squared errors."
+    "(5, voxels) sums over one subject's numbered trials: of ones, betas, their squares, and two squared errors."
     trials = trials[~np.isin(trials.rows, trials.recording.outliers)]
-    sums = np.zeros(
-        (4, max(trials.recording.voxels[subject] for subject in trials.subjects or trials.recording.voxels))
-    )
+    sums = np.zeros((5, max(trials.recording.voxels[one] for one in trials.subjects or trials.recording.voxels)))
     for part in (trials[positions] for positions in blocks(np.arange(len(trials)), 1, 512)):
+        subject = part.subjects[0]
         betas = part.betas[:, : sums.shape[1]].astype(float)
-        errors = betas - expected_of(fitted, part.subjects[0], fitted.target.source(part), part.images)
-        sums += np.array([np.ones_like(betas), betas, betas**2, errors**2]).sum(1)
+        expected = (
+            _as_betas(fitted.linear[subject], fitted.scaler, subject, x) for x in _expected_patterns(fitted, part)
+        )
+        sums += [term.sum(0) for term in (np.ones_like(betas), betas, betas**2, *((betas - x) ** 2 for x in expected))]
     return sums
 
 
-def voxel_r2(sums: Array) -> Array:
-    "Each voxel's R² from such sums, which may be added up over folds."
-    count, total, squares, errors = sums
+def voxel_r2(sums: Array) -> tuple[Array, Array]:
+    "Each voxel's R² with the neighbours and without, from such sums, which may be added up over folds."
+    count, total, squares = sums[:3]
     variation = squares - total**2 / count
-    r2 = 1 - errors / np.where(variation > 1e-12 * squares, variation, np.nan)
-    return np.asarray(np.nan_to_num(r2), np.float32)
+    r2 = np.nan_to_num(1 - sums[3:] / np.where(variation > 1e-12 * squares, variation, np.nan)).astype(np.float32)
+    return r2[0], r2[1]
 
 # %% ../../nbs/decoding/25_voxels.ipynb #be173d21
 _SIDE = 8
@@ -160,11 +184,11 @@ def _picture_tuning(target: Pictures, profiles: Array) -> pd.DataFrame:
     kinds = pd.unique(np.array(band_names(len(target.layout))))
     return table.assign(band=pd.Categorical.from_codes(by_kind.argmax(1), kinds))
 
-# %% ../../nbs/decoding/25_voxels.ipynb #66bf5aee
-def voxel_table(r2: Array, tuning: pd.DataFrame, is_predicted: Array, study: Trials) -> pd.DataFrame:
+# %% ../../nbs/decoding/25_voxels.ipynb #5c298497
+def voxel_table(r2: Array, r2_alone: Array, tuning: pd.DataFrame, is_predicted: Array, study: Trials) -> pd.DataFrame:
     "A row for each voxel. The noise ceiling is that of one subject's numbered trials, the `study`."
-    table = pd.DataFrame({"r2": r2})
+    table = pd.DataFrame({"r2": r2, "r2_alone": r2_alone})
     ceiling = signal_share(study)
     if ceiling is not None:
-        table = table.assign(noise_ceiling=ceiling, r2_of_ceiling=r2 / np.where(ceiling > 0.01, ceiling, np.nan))
+        table = table.assign(noise_ceiling=ceiling, r2_of_ceiling=r2_alone / np.where(ceiling > 0.01, ceiling, np.nan))
     return table.join(tuning[is_predicted]).rename_axis("voxel")

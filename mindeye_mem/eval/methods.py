@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['how_made', 'methods_paragraph']
 
-# %% ../../nbs/eval/16_methods.ipynb #5c9ba7d8
+# %% ../../nbs/eval/16_methods.ipynb #7684a953
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.history import History
 from ..data.provenance import source_names
 from ..data.trials import Trials
 from ..errors import listed
@@ -20,17 +21,22 @@ from ..settings.decoder import FitConfig
 from ..targets.frozen import feature_net_of
 from ..targets.target import Pictures, Target
 
-# %% ../../nbs/eval/16_methods.ipynb #4d7a69e2
+# %% ../../nbs/eval/16_methods.ipynb #e4e9bdb4
 _ENCODING = (
     "a voxelwise encoding model (ridge regression, averaged over receptive fields and regularisation strengths by "
     "marginal likelihood, with a shrinkage estimate of the noise covariance)"
 )
 
 
-def _estimator(config: FitConfig) -> str:
+def _estimator(config: FitConfig, has_run_model: bool) -> str:
     linear = _ENCODING if config.parts.linear == "encoding" else "ridge regression, ranked by centred cosine similarity"
     network = f"a network (design {config.design}, memory {config.memory}) beside " * bool(config.parts.network)
-    return f"{network}{linear}, with the preset {config.preset}"
+    context = {
+        "auto": ", together with each trial's neighbours in its run where held-out training trials supported it",
+        "run": ", together with each trial's neighbours in its run",
+        "past": ", together with the trials before each trial",
+    }.get(History.of(config).context if config.has_encoding_model and has_run_model else "none", "")
+    return f"{network}{linear}{context}, with the preset {config.preset}"
 
 
 def _features(config: FitConfig | None, target: Target) -> str:
@@ -56,13 +62,13 @@ def _betas(trials: Trials) -> str:
     known = "; ".join(filter(None, origin))
     return f"{'simulated ' * recording.simulated}single-trial betas of {voxels} voxels" + f" ({known})" * bool(known)
 
-# %% ../../nbs/eval/16_methods.ipynb #ffbfaeed
-def how_made(estimator: Any, target: Target, trials: Trials, folds: str) -> dict[str, Any]:
+# %% ../../nbs/eval/16_methods.ipynb #03ae6d00
+def how_made(estimator: Any, target: Target, trials: Trials, folds: str, has_run_model: bool = True) -> dict[str, Any]:
     "The phrases for a result on `trials`. `estimator` is a decoder's settings, or one of scikit-learn's."
     config = estimator if isinstance(estimator, FitConfig) else None
     return {
         "target": target.name,
-        "estimator": _estimator(config) if config else " ".join(repr(estimator).split()),
+        "estimator": _estimator(config, has_run_model) if config else " ".join(repr(estimator).split()),
         "features": _features(config, target),
         "folds": folds,
         "betas": _betas(trials),

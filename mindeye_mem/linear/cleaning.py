@@ -57,14 +57,13 @@ class Cleaner:
         "All of them at once."
         return torch.cat([responses for _, responses in self.in_blocks(windows)])
 
-# %% ../../nbs/linear/06_cleaning.ipynb #9d2fa369
+# %% ../../nbs/linear/06_cleaning.ipynb #a938630a
 class SignalAndNoise(NamedTuple):
     "What a lag filter is fitted from."
 
     positions: Array  # (some trials,), among the training trials
     noise: Tensor  # (some trials, voxels)
     directions: Sequence[Tensor]  # (voxels, directions) of the signal, for each fold
-    ratio: Tensor | None = None  # (voxels,), of signal to noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +102,10 @@ class CleanedTrials:
         "The trials as the fold of that `number` must see them."
         return self.later_folds[number - 1] if number and self.later_folds else self
 
+    def in_blocks(self) -> Iterator[tuple[Array, Tensor]]:
+        "Positions among them, and their responses, a few at a time."
+        return self.cleaner.in_blocks(self.windows)
+
     def responses(self) -> Tensor:
         "Their (trials, voxels) responses."
         return self.cleaner.responses(self.windows)
@@ -123,15 +126,12 @@ class _Problem(Protocol[_Result]):
 
     def signal_and_noise(self, cleaned: CleanedTrials, best: _Result | None) -> SignalAndNoise: ...
 
-# %% ../../nbs/linear/06_cleaning.ipynb #8a4db5e4
+# %% ../../nbs/linear/06_cleaning.ipynb #cc956b3c
 def choose_cleaning(
     problem: _Problem[_Result], train: Trials, scaler: Scaler, history: History, device: torch.device = CPU
 ) -> tuple[CleanedTrials, _Result]:
     "The cleaning that one subject's held-out trials support, and their result under it."
     best = CleanedTrials.unfiltered(train, scaler, history, bool(history.standardise_runs), device)
-    if history.force_filter:
-        best = best.filtered(problem.signal_and_noise(best, None))
-        return best, problem.validate(best)
     result = problem.validate(best)
 
     def keep_if_better(candidate: CleanedTrials, with_filter: bool) -> tuple[CleanedTrials, _Result]:

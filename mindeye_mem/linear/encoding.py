@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['ReadoutTargets', 'fit_encoding']
 
-# %% ../../nbs/linear/15_encoding.ipynb #1fbed62b
+# %% ../../nbs/linear/15_encoding.ipynb #47bf60a3
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,40 +19,17 @@ from ..data.arrays import thinned
 from ..data.history import History, run_numbers
 from ..data.scaler import Scaler
 from ..data.trials import Trials
-from ..devices import CPU, cpu_has_bf16, send
+from ..devices import CPU, cpu_has_bf16
 from ..errors import InputError
-from .cleaning import CleanedTrials, choose_cleaning
 from .fields import Features
 from .likelihood import EncodingModel
 from .model import LinearModel
 from .problem import EncodingProblem, noise_sample
 from .readout import mixed_readout, readout_mixing
+from .refit import refit
+from .selection import Selection, select, with_prior
+from .validation import PatternFit, SignalSpace, ValidationResult
 from ..types import Array
-
-# %% ../../nbs/linear/15_encoding.ipynb #ced07e31
-MAX_SELECTION_VOXELS = 2048
-
-
-def _is_large(train: Trials, scaler: Scaler) -> bool:
-    return len(train) > 2000 and scaler.width > 2 * MAX_SELECTION_VOXELS
-
-
-def _choose_on_best_voxels(problem: EncodingProblem, train: Trials, scaler: Scaler, history: History) -> CleanedTrials:
-    subject = train.subjects[0]
-    cleaned = CleanedTrials.unfiltered(train, scaler, history, bool(history.standardise_runs), problem.device)
-    parts = problem.signal_and_noise(cleaned)
-    assert parts.ratio is not None
-    best_first = np.argsort(-scaler.spread(parts.ratio.cpu().numpy(), subject))
-    gains = scaler.gains[subject].copy()
-    gains[best_first[MAX_SELECTION_VOXELS:]] = 0  # which drops those voxels
-    few_voxels = Scaler({subject: scaler.means[subject]}, {subject: gains})
-    chosen = choose_cleaning(problem.coarse(), train, few_voxels, history, problem.device)[0].cleaner
-
-    if chosen.standardise != cleaned.cleaner.standardise:
-        cleaned = CleanedTrials.unfiltered(train, scaler, history, chosen.standardise, problem.device)
-        if chosen.lag_filter:
-            parts = problem.signal_and_noise(cleaned)
-    return cleaned.filtered(parts) if chosen.lag_filter else cleaned
 
 # %% ../../nbs/linear/15_encoding.ipynb #cd9eb7ee
 class ReadoutTargets(NamedTuple):
@@ -72,7 +50,52 @@ def _run_deviation(train: Trials, scaler: Scaler) -> Tensor:
         degrees += len(scaled) - 1
     return torch.from_numpy(squares / max(degrees, 1)).sqrt()
 
-# %% ../../nbs/linear/15_encoding.ipynb #56a7d2bb
+# %% ../../nbs/linear/15_encoding.ipynb #37b492de
+def _encoding_model(
+    problem: EncodingProblem, fit: PatternFit, space: SignalSpace, features: Features, validation: ValidationResult
+) -> EncodingModel:
+    feature_weights = problem.fields.on_features(fit.weights @ space.to_signal)
+    bias = -problem.picture_shares @ _products(features, feature_weights)
+    return EncodingModel(
+        fit.mean,
+        space.to_signal,
+        feature_weights,
+        bias,
+        space.variances,
+        validation.term_weights,
+        validation.r2,
+        fit.to_voxels(space.to_signal),
+    )
+
+
+def _products(features: Features, weights: Tensor) -> Tensor:
+    return torch.cat([part.to(weights.device).float() @ weights for part in features.values.split(1000)])
+
+
+def _fitted_on_all(problem: EncodingProblem, selection: Selection, features: Features) -> LinearModel:
+    "The model for the chosen context, without its readout."
+    cleaner = selection.cleaned.cleaner
+    fit = problem.pattern_fit(problem.fit_voxels(selection.cleaned))
+    space = fit.signal_space(selection.shrinkage)
+    validation = selection.by_context["none"]
+    alone = LinearModel(
+        cleaner, _encoding_model(problem, fit, space, features, validation), None, validation.confidence
+    )
+    if not (selection.run_model and selection.around):
+        return alone
+
+    fit = refit(problem, selection.cleaned.windows, selection.around, selection.run_model, fit, space.to_signal)
+    space = fit.signal_space(selection.shrinkage)
+    encoding = _encoding_model(problem, fit, space, features, selection.best)
+    run_model = with_prior(selection.run_model, fit, space, problem.new_pictures)
+    models = {"none": alone}
+    for context in ("past", "run")[: len(selection.by_context) - 1]:
+        validation = selection.by_context[context]
+        calibrated = replace(encoding, term_weights=validation.term_weights)
+        models[context] = LinearModel(cleaner, calibrated, None, validation.confidence, {}, run_model, context)
+    return replace(models.pop(selection.context), narrower=models)
+
+# %% ../../nbs/linear/15_encoding.ipynb #c437be3a
 @torch.no_grad()
 def fit_encoding(
     train: Trials,  # one subject's, all labelled
@@ -82,44 +105,30 @@ def fit_encoding(
     targets: ReadoutTargets | None = None,
     device: torch.device = CPU,  # where it is computed; the result is on the host
 ) -> LinearModel:
-    "One subject's encoding model, with the cleaning that suits it."
+    "One subject's encoding model, in the context that suits it."
     if len(train) < 10:
         raise InputError(f"There are {len(train)} training trials. An encoding model needs 10 or more.")
-    is_large = _is_large(train, scaler)
-    rounds = is_large and not noise_sample(len(train)).all() and device == CPU and cpu_has_bf16()
+    rounds = scaler.width > 4096 and not noise_sample(len(train)).all() and device == CPU and cpu_has_bf16()
     problem = EncodingProblem(train, features, scaler, torch.bfloat16 if rounds else torch.float32, device)
-    if is_large and history.num_past:
-        cleaned = _choose_on_best_voxels(problem, train, scaler, history)
-        validation = problem.validate(cleaned)
-    else:
-        cleaned, validation = choose_cleaning(problem, train, scaler, history, device)
+    selection = select(problem, train, scaler, history)
+    readout_noise = selection.best.readout_noise(targets.pixels[problem.scored_pictures].to(device)) if targets else 1
+    for validation in selection.by_context.values():
+        validation.conclude()  # its folds take as much memory as the last fit will
 
-    shrinkage = validation.shrinkage
-    term_weights = validation.term_weights
-    r2 = validation.r2()
-    confidence = validation.confidence()
-    readout_noise = validation.readout_noise(targets.pixels[problem.scored_pictures].to(device)) if targets else 1
-    del validation  # its folds take as much memory as the last fit will
-
-    voxels = problem.fit_voxels(cleaned)
-    fit = problem.pattern_fit(voxels)
-    to_signal, _, variances = fit.signal_space(shrinkage)
-    to_voxels = fit.to_voxels(to_signal)
-    feature_weights = problem.fields.on_features(voxels.weights @ to_signal)
-    picture_index, images = pd.factorize(train.images)
-    shares = send(picture_index, device).bincount() / len(train)
-    patterns = torch.cat([part.to(device).float() @ feature_weights for part in features.values.split(1000)])
-    bias = -shares @ patterns
-    run_deviation = _run_deviation(train, scaler) if cleaned.cleaner.standardise else None
-    encoding = EncodingModel(
-        voxels.mean, to_signal, feature_weights, bias, variances, term_weights, r2, to_voxels, run_deviation
+    model = _fitted_on_all(problem, selection, features)
+    assert model.encoding
+    encoding = replace(
+        model.encoding, run_deviation=_run_deviation(train, scaler) if model.cleaner.standardise else None
     )
-    choices = {"held_out_by": "picture" if problem.new_pictures else "run", "shrinkage": shrinkage}
-    del problem, voxels, fit
+    choices = {"held_out_by": "picture" if problem.new_pictures else "run", "shrinkage": selection.shrinkage}
+    choices |= {f"gain_by_waiting_{trials}": round(gain, 4) for trials, gain in enumerate(selection.waiting, 1)}
+    shares = problem.picture_shares
+    del problem, selection
 
     readout = None
     if targets:
-        mixing = readout_mixing(patterns + encoding.bias, shares, readout_noise)[: targets.coordinates]
-        readout = mixed_readout(mixing, shares, lambda pictures: targets.rows(images[pictures]))
-        readout = readout.after(encoding.mean, to_signal)
-    return LinearModel(cleaned.cleaner, encoding, readout, confidence, choices).to(CPU)
+        images = pd.unique(train.images)
+        mixing = readout_mixing(_products(features, encoding.feature_weights) + encoding.bias, shares, readout_noise)
+        readout = mixed_readout(mixing[: targets.coordinates], shares, lambda pictures: targets.rows(images[pictures]))
+        readout = readout.after(encoding.mean, encoding.to_signal)
+    return replace(model, encoding=encoding, readout=readout, choices=choices).to(CPU)

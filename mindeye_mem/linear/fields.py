@@ -16,12 +16,13 @@ from torch import Tensor
 from ..data.arrays import thinned
 from .pca import principal_components
 
-# %% ../../nbs/linear/07_fields.ipynb #03d26abb
+# %% ../../nbs/linear/07_fields.ipynb #eef17f1d
 class Features(NamedTuple):
     "A row of numbers for each picture."
 
     values: Tensor  # (pictures, features)
     layout: Sequence[tuple[int, int]]  # each band's channels and grid
+    gaussians: Tensor | None = None  # (the first features, fields), of a picture's brightness under Gaussian fields
 
     @classmethod
     def flat(cls, values: Tensor) -> "Features":
@@ -81,7 +82,7 @@ def field_spots(layout: Sequence[tuple[int, int]]) -> Tensor:
         by_band.append((torch.exp(-(distances**2) / (2 * variance)) / variance).repeat(1, channels))
     return torch.cat(by_band, 1)
 
-# %% ../../nbs/linear/07_fields.ipynb #a999b018
+# %% ../../nbs/linear/07_fields.ipynb #0464e1f0
 @dataclass(frozen=True)
 class Fields:
     "For each receptive field, the features that it reads, and the map from those to its components."
@@ -89,6 +90,7 @@ class Fields:
     mean: Tensor  # (features,)
     columns: list[Tensor]  # each (features read,)
     projections: list[Tensor]  # each (features read, components)
+    ends_in_gaussians: bool = False  # whether the last "field" is the grid of Gaussian ones, a component for each
 
     def components(self, features: Tensor) -> list[Tensor]:
         "Each field's (pictures, components) description of (pictures, features)."
@@ -103,7 +105,7 @@ class Fields:
             total.index_add_(0, columns, projection @ field_weights)
         return total
 
-# %% ../../nbs/linear/07_fields.ipynb #567668e7
+# %% ../../nbs/linear/07_fields.ipynb #a9764ff6
 def fit_fields(
     features: Features,
     responses: Tensor,  # (pictures, voxels), the mean response to each
@@ -124,4 +126,7 @@ def fit_fields(
         deviation = squares.sum().div(len(centred)).sqrt().clamp(min=1e-6)
         fields.columns.append(columns)
         fields.projections.append(weights * directions / deviation)
-    return fields
+    if features.gaussians is None:
+        return fields
+    columns = torch.arange(len(features.gaussians), device=gains.device)
+    return Fields(mean, [*fields.columns, columns], [*fields.projections, features.gaussians.to(gains.device)], True)

@@ -62,7 +62,7 @@ def training_folds(trials: Trials, new_pictures: bool, describe: Describe) -> li
         folds.append(TrainingFold(held_out, np.union1d(picture_index[held_out], further_candidates)))
     return folds
 
-# %% ../../nbs/linear/04_folds.ipynb #90f1b17b
+# %% ../../nbs/linear/04_folds.ipynb #29ce3d8a
 LEAST_GAIN = 0.02
 
 

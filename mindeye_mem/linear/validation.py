@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['PatternFit', 'SignalSpace', 'FoldResult', 'best_shrinkage', 'ValidationResult']
 
-# %% ../../nbs/linear/13_validation.ipynb #def60675
+# %% ../../nbs/linear/13_validation.ipynb #5139412b
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from .likelihood import likelihood_terms, signal_energies
 from .noise import Noise, signal_map
 from .readout import readout_mixing
 
-# %% ../../nbs/linear/13_validation.ipynb #126554a2
+# %% ../../nbs/linear/13_validation.ipynb #f22bfefc
 class PatternFit(NamedTuple):
     "What the regressions on some trials predict, and their noise."
 
@@ -28,6 +29,7 @@ class PatternFit(NamedTuple):
     patterns: Tensor  # (pictures, voxels), less the mean
     noise: Noise
     shares: Tensor  # (pictures,), each one's part of the fitted trials; 0 if it was held out
+    weights: Tensor = torch.zeros(0)  # (components, voxels), if they were kept
 
     def weighted_patterns(self) -> Tensor:
         "The patterns of up to 2,000 fitted pictures, scaled so that their products are the signal's covariance."
@@ -64,6 +66,7 @@ class FoldResult(NamedTuple):
     responses: Tensor  # (held-out trials, voxels), less the fit's mean
     picture_index: Tensor  # (held-out trials,)
     candidates: Tensor  # sorted picture indices
+    from_neighbours: Tensor | float = 0  # (held-out trials, voxels), what the fit expects their neighbours to add
 
     @property
     def true_column(self) -> Tensor:
@@ -97,29 +100,47 @@ def best_shrinkage(folds: Sequence[FoldResult]) -> float:
     mean_losses = [calibrate(scores)[1].mean() for scores in by_shrinkage]
     return _SHRINKAGES[np.argmin(mean_losses)]
 
-# %% ../../nbs/linear/13_validation.ipynb #daee6e99
+# %% ../../nbs/linear/13_validation.ipynb #8ab00a5f
 class ValidationResult:
     "What some folds' held-out trials say of the encoding model."
 
-    def __init__(self, folds: Sequence[FoldResult]) -> None:
+    def __init__(
+        self,
+        folds: Sequence[FoldResult],
+        spaces: Sequence[SignalSpace],
+        signals: Sequence[
+            Tensor
+        ] = (),  # each fold's (held-out trials, coordinates); by default, of the plain responses
+    ) -> None:
         self.folds = folds
-        self.shrinkage = best_shrinkage(folds)
-        self.spaces = [fold.fit.signal_space(self.shrinkage) for fold in folds]
-        self.term_weights, self.losses = calibrate([scores for scores, _ in self._scored()])
+        self.spaces = spaces
+        self.signals = signals or [fold.responses @ space.to_signal for fold, space in zip(folds, spaces)]
+        scored = [scores for scores, _ in self._scored()]
+        self.term_weights, self.losses = calibrate(scored)
+        hits = [(terms @ self.term_weights).argmax(1) == true_column for terms, true_column in scored]
+        self.top1 = torch.cat(hits).float().mean().item()
 
     def _scored(self) -> Iterator[tuple[CandidateScores, Tensor]]:
         "Each fold's terms and energies."
-        for fold, space in zip(self.folds, self.spaces):
-            signals = fold.responses @ space.to_signal
+        for fold, space, signals in zip(self.folds, self.spaces, self.signals):
             terms = likelihood_terms(signals, space.patterns[fold.candidates], space.variances)
             yield CandidateScores(terms, fold.true_column), signal_energies(signals, space.variances)
 
+    def conclude(self) -> None:
+        "Work out `r2` and `confidence`, and let go of the folds."
+        _ = self.r2, self.confidence
+        self.folds, self.spaces, self.signals = [], [], []
+
+    @cached_property
     def r2(self) -> Tensor:
         "Each voxel's share of variance that is explained."
         responses = torch.cat([fold.responses for fold in self.folds])
-        errors = responses - torch.cat([fold.fit.patterns[fold.picture_index] for fold in self.folds])
+        errors = responses - torch.cat(
+            [fold.fit.patterns[fold.picture_index] + fold.from_neighbours for fold in self.folds]
+        )
         return (1 - errors.square().sum(0) / responses.square().sum(0)).nan_to_num(0, 0, 0)
 
+    @cached_property
     def confidence(self) -> Confidence | None:
         "What the held-out trials teach about being sure."
         held_out = [
@@ -133,9 +154,9 @@ class ValidationResult:
 
         def squared_error(noise: float) -> float:
             total = 0.0
-            for fold, space in zip(self.folds, self.spaces):
+            for fold, space, signals in zip(self.folds, self.spaces, self.signals):
                 weights = readout_mixing(space.patterns, fold.fit.shares, noise) @ pixels
-                decoded = fold.responses @ space.to_signal @ weights + fold.fit.shares @ pixels
+                decoded = signals @ weights + fold.fit.shares @ pixels
                 total += (decoded - pixels[fold.picture_index]).square().sum().item()
             return total
 

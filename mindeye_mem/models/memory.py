@@ -18,12 +18,12 @@ from .blocks import InputLayer, Lags, Shapes, Trunk, zeroed
 from .shared import SharedPast
 from ..settings.decoder import FitConfig, ModelConfig
 
-# %% ../../nbs/models/02_memory.ipynb #e87d6601
+# %% ../../nbs/models/02_memory.ipynb #46ff9c04
 class Memory(nn.Module):
     "No memory: the input layer on the current trial. Subclasses override `read`."
 
     memory_name = "none"  # a user's subclass goes by MODULE:CLASS
-    filtered = False  # whether, in a light network, the linear model's lag filter cleans the current trial first
+    filtered = False  # whether the linear model takes the neighbours out of the current trial first
     shares_rows = True  # whether `past` may be a `SharedPast`; a subclass must say so itself
 
     def __init_subclass__(cls) -> None:

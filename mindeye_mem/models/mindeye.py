@@ -45,7 +45,7 @@ class _Upsampler(nn.Module):
         latent: Tensor = self.decoder(self.linear(x).view(-1, 64, self.coarse, self.coarse))
         return latent if latent.shape[-1] == self.side else F.interpolate(latent, self.side, mode="bilinear")
 
-# %% ../../nbs/models/03_mindeye.ipynb #77082432
+# %% ../../nbs/models/03_mindeye.ipynb #4819debc
 class MindEye(nn.Module):
     "Map a window of trials to `(tokens, latent)`."
 
@@ -57,7 +57,7 @@ class MindEye(nn.Module):
         self.design = config.parts
         self.shapes = shapes
         self.memory = memory or MEMORY_CLASSES[config.memory](config, shapes)
-        self.filtered = self.design.light and self.memory.filtered
+        self.filtered = self.memory.filtered or not config.slots  # whether it starts from the cleaned response
         self.backbone = Trunk(self.memory.features, config.width, 0, config)
         self.tokens: Any = nn.Linear(config.width, math.prod(shapes.tokens))
         self.projector = nn.Identity() if self.design.light else _Projector(shapes.tokens[1])

@@ -46,7 +46,7 @@ def _cells(path: Path) -> pd.DataFrame:
     cells = cells.fillna("").map(str.strip)
     return cells.loc[(cells != "").any(axis=1), (cells != "").any()]
 
-# %% ../../nbs/readers/19_features.ipynb #14049dd9
+# %% ../../nbs/readers/19_features.ipynb #d1bb5747
 def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) -> pd.DataFrame:
     "The numbers in a text table. A first column of names, or one that is named as one of `keys`, is the index."
     if path.stat().st_size > 2**28:
@@ -81,7 +81,8 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
         is_text = _is_text(column)
         if is_text.any():
             raise InputError(
-                f"{path}: {name or 'a column'} is no feature, as it holds {listed(column[is_text.index[is_text]].unique(), 3)}. "
+                f"{path}: {name or 'a column'} is no feature, as it holds "
+                f"{listed(column[is_text.index[is_text]].unique(), 3)}. "
                 "Expected one line of header at most, and then numbers. Only the first column may name the rows."
             )
         if name.lower() in ("trial", "run", "session", "onset"):

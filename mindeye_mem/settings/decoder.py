@@ -95,14 +95,18 @@ class TargetConfig(Config):
     )
     use_image_aug: bool = option(False, "Augment the pictures behind the token targets.")
 
-# %% ../../nbs/settings/02_decoder.ipynb #11e58cff
+# %% ../../nbs/settings/02_decoder.ipynb #49f478d2
 class HistoryConfig(Config):
     "Which other trials a trial may see."
 
-    history_scope: Literal["session", "run"] = option("session", "How far back history may reach.")
+    context: Literal["auto", "run", "past", "none"] = option(
+        "auto",
+        "Decode a trial with its run's neighbours, the earlier ones, or alone; auto takes the widest that helps.",
+    )
+    history_scope: Literal["session", "run"] = option("session", "How far back a network's memory may reach.")
     standardise_runs: bool | None = option(
         None,
-        "Z-score each voxel within each scanner run (default: if held-out trials support it; not with --memory none).",
+        "Z-score each voxel within each scanner run (default: if held-out trials support it, and the context allows).",
     )
     control: Literal["none", "other_run", "history_only", "future"] = option("none", "Replace the real history.")
 
@@ -135,7 +139,7 @@ class RecipeConfig(TargetConfig, HistoryConfig):
     pretrained: str = place("", "A `pretrain` run, for --memory siamese.")
     pretrained_mode: Literal["frozen", "finetune", "scratch"] = option("frozen", "How its weights are used.")
 
-# %% ../../nbs/settings/02_decoder.ipynb #589359c4
+# %% ../../nbs/settings/02_decoder.ipynb #c2c7a402
 class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
     "All that fitting a decoder reads, apart from its data."
 
@@ -152,6 +156,12 @@ class FitConfig(EngineConfig, ModelConfig, RecipeConfig, WindowConfig):
             raise ValueError(f"--design {self.design} takes --memory none or filter, not {self.memory}.")
         if self.design == "encoding" and not self.has_encoding_model:
             raise ValueError("--design encoding only cleans a trial with its history. That control needs a network.")
+        if self.context in ("run", "past") and not self.has_encoding_model:
+            raise ValueError(
+                f"--context {self.context} needs an encoding model, which this decoder lacks. Leave it out."
+            )
+        if self.context in ("past", "none") and self.standardise_runs:
+            raise ValueError(f"--standardise_runs reads a whole run, which --context {self.context} may not. Drop one.")
         if self.control != "none" and not self.slots:
             raise ValueError(f"--control {self.control} changes the history, which --memory none does not read.")
         if self.norm == "batch" and self.gradient_checkpointing:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Target', 'Pictures']
 
-# %% ../../nbs/targets/10_target.ipynb #3737c82b
+# %% ../../nbs/targets/10_target.ipynb #cfa25988
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,12 +20,12 @@ from ..data.arrays import Table, blocks
 from ..data.neighbours import thumbnails
 from ..data.trials import Trials
 from ..devices import CPU
-from .features import feature_rows
+from .features import feature_rows, gaussian_fields
 from .frozen import FrozenNetworks
 from .scales import Scale
 from ..types import Array
 
-# %% ../../nbs/targets/10_target.ipynb #ecb51514
+# %% ../../nbs/targets/10_target.ipynb #f7d517d2
 @dataclass(frozen=True, eq=False)
 class Target:
     "Candidates that are rows of numbers: labels, values or features."
@@ -87,6 +87,10 @@ class Target:
         "All of them at once."
         return (torch.tensor(source[images]) - self.mean) * self.gain
 
+    def gaussians(self, count: int) -> Tensor | None:
+        "The Gaussian receptive fields that an encoding model should try, given so many training candidates."
+        return None
+
     def tokens(self, source: Any, images: Array) -> Table:
         "What ridge regression or a network should predict for them, by candidate."
         every = np.arange(len(source))
@@ -102,7 +106,7 @@ class Target:
         was_shown[pd.Index(train.subjects).get_indexer(train.table["subject"]), train.images.copy()] = True
         return replace(self, mean=mean, gain=gain, log_prior=torch.tensor(log_prior), was_shown=was_shown)
 
-# %% ../../nbs/targets/10_target.ipynb #2cdbe383
+# %% ../../nbs/targets/10_target.ipynb #218de186
 @dataclass(frozen=True, eq=False)
 class Pictures(Target):
     "Candidates that are pictures."
@@ -141,6 +145,10 @@ class Pictures(Target):
     def features(self, source: Any, images: Array) -> Tensor:
         "See `Target.features`."
         return self.networks.features(source, images, torch.float16 if len(images) > 2000 else torch.float32)
+
+    def gaussians(self, count: int) -> Tensor | None:
+        "See `Target.gaussians`. Many pictures teach the flexible fields as much."
+        return gaussian_fields() if count <= 200 else None
 
     def tokens(self, source: Any, images: Array) -> Table:
         "See `Target.tokens`."
