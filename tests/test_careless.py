@@ -279,7 +279,7 @@ def test_two_models_of_one_column_do_not_share_a_report():
 def test_the_commands_say_whose_trials_they_use_and_how(cli):
     cli("simulate", "--out", "two", "--subj", 1, 2, "--trials", 200, "--voxels", 20, "--image_size", 8)
     printed = cli("train", "--data_path", "two", "--preset", "tiny", "--design", "encoding", "--model_name", "one")
-    assert "What each part adds: subject 1" in printed
+    assert "Single trials: subject 1" in printed
     assert "made from all its trials" in cli("generate", "runs/one", "--out", "together")
     assert "made from all its trials" not in cli("generate", "runs/one", "--out", "each", "--no-average_repeats")
 

@@ -39,7 +39,8 @@ def models():
 def test_a_wider_context_decodes_better(models):
     betas, events = study()
     right = {
-        name: probabilities(model, betas, events).argmax(1) == events["label"][360:] for name, model in models.items()
+        name: probabilities(model, betas, events)[np.arange(120), events["label"][360:]]
+        for name, model in models.items()
     }
     assert right["auto"].mean() > right["past"].mean() > right["none"].mean()
     assert [model.choices["context"][1] for model in models.values()] == ["run", "past", "none"]

@@ -21,6 +21,7 @@ from mindeye_mem.data.scaler import fit_scaler
 from mindeye_mem.devices import _gpu_fault
 from mindeye_mem.linear.encoding import ReadoutTargets, fit_encoding
 from mindeye_mem.linear.fields import Features
+from mindeye_mem.linear.folds import training_folds
 
 GPU = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/gpu.py"))
 
@@ -48,10 +49,10 @@ def test_it_rewrites_one_cell_of_the_guide():
 
 @pytest.mark.parametrize("large", [False, True])
 def test_the_encoding_model_is_fitted_on_the_device(large, monkeypatch):
-    """Hardly a product is left to the host, no tensor meets one of the other side, and the result is the host's."""
+    """The voxels' products run on the device, no tensor meets one of the other side, and the result is the host's."""
     if large:
-        monkeypatch.setattr("mindeye_mem.linear.encoding._is_large", lambda *_: True)
-        monkeypatch.setattr("mindeye_mem.linear.encoding.cpu_has_bf16", lambda: False)
+        monkeypatch.setattr("mindeye_mem.linear.problem.noise_sample", lambda count: np.arange(count) < 100)
+        monkeypatch.setattr("mindeye_mem.linear.problem.training_folds", lambda *args: training_folds(*args)[:2])
     train = mm.simulate("strong", trials=375, voxels=40, image_size=8)
     pixels = train.stimuli.load(np.arange(125), 4).flatten(1)
     shown = pixels[pd.unique(train.images)]
@@ -59,15 +60,15 @@ def test_the_encoding_model_is_fitted_on_the_device(large, monkeypatch):
         train,
         Features(shown, [(3, 4)]),
         fit_scaler(train),
-        History(3),
+        History(context="run"),
         ReadoutTargets(pixels.__getitem__, shown),
     ]
     expected = fit_encoding(*arguments)
     with PretendGpu() as gpu:
         model = fit_encoding(*arguments, device=CARD)
-        parts = [model.encoding, model.readout, model.confidence, model.cleaner.lag_filter]
+        parts = [model.encoding, model.readout, model.confidence, model.run_model, model.within("none").encoding]
         assert all(tensor.device == HOST for part in parts for tensor in vars(part).values() if tensor is not None)
-    assert gpu.operations[HOST] < 0.001 * gpu.operations[CARD]
+    assert gpu.operations[HOST] < 0.3 * gpu.operations[CARD]  # the run model's small matrices
     assert torch.allclose(model.encoding.r2, expected.encoding.r2, atol=1e-4)
 
 

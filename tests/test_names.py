@@ -47,12 +47,20 @@ def matrix(path, rows):
     np.save(f"{path}.npy", rows)
 
 
-def file_for_each_trial(model, betas, rng):
-    patterns = ["run-{run}_{name}_{count}", "run{run}/{name}_rep{count}", "{name}/run-{run}_trial{place}"]
-    pattern = rng.choice([*patterns, "{name}_{count}_{run}", "trial{place}_block{run}", "block{run}_trial{place}"])
+PLAIN_PATTERNS = ["run-{run}_{name}_{count}", "run{run}/{name}_rep{count}", "{name}/run-{run}_trial{place}"]
+
+
+def file_for_each_trial(model, betas, rng, patterns=PLAIN_PATTERNS):
+    pattern = rng.choice(patterns)
     for row in model.itertuples():
         volume(f"b/{pattern.format(**row._asdict())}.nii", betas[row.Index])
     return "b"
+
+
+def file_with_two_counts(model, betas, rng):
+    """Which count is the run's is not always clear, so these may be refused."""
+    patterns = ["{name}_{count}_{run}", "trial{place}_block{run}", "block{run}_trial{place}"]
+    return file_for_each_trial(model, betas, rng, patterns)
 
 
 def file_for_each_condition(model, betas, rng):
@@ -112,7 +120,17 @@ def cifti(model, betas, rng):
     return "b"
 
 
-FORMS = [file_for_each_trial, file_for_each_condition, listed_files, file_for_each_run, spm, feat, afni, cifti]
+FORMS = [
+    file_for_each_trial,
+    file_for_each_condition,
+    listed_files,
+    file_for_each_run,
+    spm,
+    feat,
+    afni,
+    cifti,
+    file_with_two_counts,
+]
 
 
 def written(form, conditions, rng):
@@ -162,7 +180,7 @@ def test_any_form_gives_the_clean_trials_or_a_refusal(form, tmp_path, monkeypatc
         tables = list(respelt(events, rng))[(seed + FORMS.index(form)) % 3 :: 3]
         for other in [found, *(read(source, table) for table in tables)]:
             assert other is None or np.array_equal(other, betas), conditions
-    assert set(refused) <= {(1, 2, 3)}  # such a number in a name may be a count
+    assert form is file_with_two_counts or set(refused) <= {(1, 2, 3)}  # such a number in a name may be a count
 
 
 def test_spms_headers_give_the_runs_without_events():

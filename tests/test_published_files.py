@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 import mindeye_mem as mm
-from mindeye_mem.targets.encoders import load_encoder
+from mindeye_mem.targets.encoders import load_codec, load_encoder
 from mindeye_mem.targets.features import load_features
 from mindeye_mem.train.warm import read_any_weights
 
@@ -66,3 +66,18 @@ def test_a_feature_network_gets_its_own_normalisation(monkeypatch):
     own(torch.ones(1, 3, 112, 112))
     assert (inputs[0] == 2).all()
     assert own.key != load_features("mine", own_statistics=False).key
+
+
+def test_the_real_vae_gives_a_picture_back():
+    try:
+        hf_hub_download("stabilityai/sdxl-vae", "diffusion_pytorch_model.safetensors")
+    except OSError as error:
+        pytest.skip(f"stabilityai/sdxl-vae cannot be downloaded: {error}")
+    codec = load_codec("stabilityai/sdxl-vae", 128)
+    pictures = mm.simulate(trials=4, voxels=1, image_size=128).stimuli.load(np.arange(1), 128)
+    with torch.no_grad():
+        latents = codec(pictures)
+        errors = (codec.decode(latents) - pictures).abs()
+    assert latents.shape == (1, 4, 16, 16)
+    assert 0.3 < latents.std() < 2  # they are scaled as diffusion models expect
+    assert errors.mean() < 0.02

@@ -76,11 +76,12 @@ def test_a_python_fit_repeats_from_the_command_line(cli):
 
 
 def test_predictions_need_no_stimuli_and_no_later_trials(cli, study, quick):
-    cli("train", *quick, "--model_name", "mine")
+    cli("train", *quick, "--context", "past", "--model_name", "mine")
     cli("predict", "runs/mine", "--out", "test.npz")
     cli("predict", "runs/mine", "--data_path", study, "--split", "all", "--out", "all.npz")
     Path("early").mkdir()
     np.save("early/betas.npy", np.load(study / "betas.npy")[:90])
+    pd.read_csv(study / "events.tsv", sep="\t")[["run"]][:90].to_csv("early/events.tsv", sep="\t", index=False)
     cli("predict", "runs/mine", "--data_path", "early", "--split", "all", "--out", "early.npz")
     test, every, early = (np.load(f"{name}.npz") for name in ("test", "all", "early"))
     assert test["image"].shape == (len(test["trial"]), 3, 8, 8)
@@ -237,7 +238,7 @@ def test_validation_comes_at_its_interval_and_at_the_end(cli, quick):
 @pytest.mark.parametrize(("scope", "reaches_back"), [("session", True), ("run", False)])
 def test_history_scope(scope, reaches_back):
     trials = mm.simulate("strong", trials=400, voxels=20, image_size=8)
-    encoding = mm.Encoding("tiny", history_scope=scope, standardise_runs=False).fit(trials)
+    encoding = mm.Ridge("tiny", lag_filter=True, history_scope=scope, standardise_runs=False).fit(trials)
     second_run = trials[trials.table["run"] == 2]
     before = encoding.predict(second_run).image
     trials.recording.betas[: second_run.rows[0]] += 5

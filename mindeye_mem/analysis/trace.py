@@ -180,7 +180,7 @@ def _overlap_text(rows: pd.DataFrame) -> str:
     sentence = overlap_sentence(dict(zip(rows["lag"], shares)))
     return f"{assumed}{sentence} A trace within its reach is no evidence of memory."
 
-# %% ../../nbs/analysis/02_trace.ipynb #51980632
+# %% ../../nbs/analysis/02_trace.ipynb #f4a1f5e0
 TRACE_QUESTION = "Is the past in the response?"
 
 
@@ -192,7 +192,7 @@ def trace_verdict(table: pd.DataFrame) -> str:
     rows = table[table["subject"] == main_row(table)["subject"]]
     earlier = rows[rows["lag"] > 0]
     found = earlier[earlier["trace"]]
-    shown = found if len(found) else earlier[:1]
+    shown = found[:3] if len(found) else earlier[:1]
     weights = " and ".join(_weight_text(row) for row in shown.itertuples())
     control = rows[rows["lag"] == -shown["lag"].iloc[0]].iloc[0]
     answer = "Yes" if len(found) else "No evidence"

@@ -24,7 +24,7 @@ OFFSETS = np.arange(-7, 6)  # of each slot from the trial itself
 OWN = 7  # the trial's own slot
 LATER = {"run": 5, "past": 0}  # how many later responses each context reads
 
-# %% ../../nbs/data/04a_neighbourhoods.ipynb #e7ed758b
+# %% ../../nbs/data/04a_neighbourhoods.ipynb #634b0a4b
 def onsets(trials: Trials) -> Array:
     "The onset of each row of the whole timeline, or NaN."
     timeline = trials.recording.timeline
@@ -33,18 +33,18 @@ def onsets(trials: Trials) -> Array:
 
 
 def usual_gap(trials: Trials) -> float:
-    "The lower quartile of the time from the trial before, or NaN."
+    "The lower quartile of the time from the trial before; 0 without onsets."
     gaps = pd.Series(onsets(trials)).groupby(stretches(trials, "run")).diff().iloc[trials.rows]
-    return float(gaps[gaps > 0].quantile(0.25))
+    return float(np.nan_to_num(gaps[gaps > 0].quantile(0.25)))
 
-# %% ../../nbs/data/04a_neighbourhoods.ipynb #8e54ea22
+# %% ../../nbs/data/04a_neighbourhoods.ipynb #feb1586c
 def slot_times(
     exists: Array,  # (trials, slots), whether there is a trial
     slot_onsets: Array,  # (trials, slots), NaN where unknown
     gap: float,
 ) -> Array:
     "Each slot's time from the trial's own, in usual gaps; NaN where there is no trial."
-    times = (slot_onsets - slot_onsets[:, OWN, None]) / gap
+    times = (slot_onsets - slot_onsets[:, OWN, None]) / (gap or np.nan)
     return np.where(exists, np.where(np.isnan(times), OFFSETS, times), np.nan)
 
 # %% ../../nbs/data/04a_neighbourhoods.ipynb #b9d8ee5f

@@ -102,14 +102,14 @@ def updated_priors(
     new_spreads = 1 / (0.3 / spreads + 0.7 / matching)
     return new_spreads * (0.3 * means / spreads + 0.7 * matching_means / matching), new_spreads
 
-# %% ../../nbs/linear/10b_run.ipynb #d9a945fe
+# %% ../../nbs/linear/10b_run.ipynb #9537b045
 @dataclass(frozen=True)
 class RunModel:
     "How the trials of a run mix."
 
     lag_weights: Tensor  # (lags,), a, at `LAGS`
     autocovariance: Tensor  # (slots,), of the noise, from lag 0
-    gap: Tensor  # (), the usual seconds between trials, or NaN
+    gap: Tensor  # (), the usual seconds between trials, or 0 without onsets
     variances: Tensor  # (coordinates,), of the training patterns
     candidates: Tensor  # (candidates, coordinates) that a neighbour may show; none if it may be anything
 
