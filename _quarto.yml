@@ -23,63 +23,75 @@ website:
     contents:
       - text: Home
         href: index.ipynb
-      - section: Guides
+      - section: "Tutorial"
         contents:
           - guides/first_run.ipynb
-          - guides/nsd.ipynb
-          - guides/slurm.ipynb
+          - 00_tour.ipynb
+      - section: "1. Data"
+        contents: "01_data/*.ipynb"
+      - section: "2. Models"
+        contents: "02_models/*.ipynb"
+      - section: "3. Losses"
+        contents: "03_losses/*.ipynb"
+      - section: "4. Training"
+        contents: "04_training/*.ipynb"
+      - section: "5. Evaluation"
+        contents: "05_eval/*.ipynb"
+      - section: "How-to guides"
+        contents:
           - guides/own_study.ipynb
-          - guides/scanner.ipynb
-          - guides/public_data.ipynb
+          - guides/nsd.ipynb
           - guides/identification.ipynb
-          - guides/evaluation.ipynb
           - guides/cross_validation.ipynb
-          - guides/without_pictures.ipynb
-          - guides/voxels.ipynb
           - guides/memory.ipynb
+          - guides/voxels.ipynb
           - guides/reconstruction.ipynb
+          - guides/slurm.ipynb
           - guides/mindeye2.ipynb
-          - guides/pretraining.ipynb
-          - guides/performance.ipynb
-          - guides/differences.ipynb
-          - guides/reference.ipynb
           - guides/architecture.ipynb
+      - section: "Reference"
+        contents:
+          - guides/reference.ipynb
+          - guides/interface.ipynb
+          - guides/performance.ipynb
           - guides/glossary.ipynb
-      - section: Foundations
-        contents: "/0*.ipynb"
-      - section: Settings
-        contents: "settings/*.ipynb"
-      - section: Data
-        contents: "data/*.ipynb"
-      - section: Reading a lab's files
-        contents: "readers/*.ipynb"
-      - section: Data sets
-        contents: "datasets/*.ipynb"
-      - section: From scans to betas
-        contents: "bold/*.ipynb"
-      - section: Targets
-        contents: "targets/*.ipynb"
-      - section: Models and losses
-        contents: "models/*.ipynb"
-      - section: Training
-        contents: "train/*.ipynb"
-      - section: Metrics and reports
-        contents: "eval/*.ipynb"
-      - section: Linear models
-        contents: "linear/*.ipynb"
-      - section: Decoding
-        contents: "decoding/*.ipynb"
-      - section: MindEye2
-        contents: "mindeye2/*.ipynb"
-      - section: Importing
-        contents: "importing/*.ipynb"
-      - section: Generation
-        contents: "generation/*.ipynb"
-      - section: Pretraining
-        contents: "pretraining/*.ipynb"
-      - section: Analysis
-        contents: "analysis/*.ipynb"
-      - section: Commands
-        contents: "commands/*.ipynb"
-      - section: Interface
-        contents: "/1*.ipynb"
+      - section: "Internals"
+        contents:
+          - section: "Basics"
+            contents: "internals/basics/*.ipynb"
+          - section: "Settings"
+            contents: "internals/settings/*.ipynb"
+          - section: "Data and safeguards"
+            contents: "internals/data/*.ipynb"
+          - section: "Reading a lab's files"
+            contents: "internals/readers/*.ipynb"
+          - section: "Data sets"
+            contents: "internals/datasets/*.ipynb"
+          - section: "From scans to betas"
+            contents: "internals/bold/*.ipynb"
+          - section: "Targets"
+            contents: "internals/targets/*.ipynb"
+          - section: "Networks"
+            contents: "internals/models/*.ipynb"
+          - section: "The engine"
+            contents: "internals/train/*.ipynb"
+          - section: "Metrics and reports"
+            contents: "internals/eval/*.ipynb"
+          - section: "Linear models"
+            contents: "internals/linear/*.ipynb"
+          - section: "Decoding and storage"
+            contents: "internals/decoding/*.ipynb"
+          - section: "MindEye2"
+            contents: "internals/mindeye2/*.ipynb"
+          - section: "Importing"
+            contents: "internals/importing/*.ipynb"
+          - section: "Generation"
+            contents: "internals/generation/*.ipynb"
+          - section: "Pretraining"
+            contents: "internals/pretraining/*.ipynb"
+          - section: "Analysis"
+            contents: "internals/analysis/*.ipynb"
+          - section: "Commands"
+            contents: "internals/commands/*.ipynb"
+          - section: "Estimators and the command line"
+            contents: "internals/interface/*.ipynb"

@@ -60,7 +60,7 @@ def train(name, flags):
     cost = command(f"train --model_name {name} {flags}")
     figures = json.loads(Path("runs", name, "metrics.json").read_text())["figures"]
     top1 = {row["metric"]: row["value"] for row in figures if row["scored"] == "single trials"}
-    scores = f"top-1 {top1['brain_to_image_top1']:.1%}, by the plain cosine {top1['cosine_brain_to_image_top1']:.1%}"
+    scores = f"top-1 {top1['brain_to_image_top1']:.1%}, by cosine similarity {top1['cosine_brain_to_image_top1']:.1%}"
     print(f"{name}: {cost}, {scores}", flush=True)
 
 

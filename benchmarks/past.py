@@ -76,9 +76,9 @@ def null(studies):
 def angles(folder, figure_file):
     trials = mm.read(folder, subj="all")
     results = []
-    for estimator in (mm.Encoding(), mm.Encoding(num_past=1), RidgeCV(np.logspace(0, 6, 13))):
+    for estimator in (mm.Encoding(), RidgeCV(np.logspace(0, 6, 13))):
         began = time.perf_counter()
-        results.append(mm.cross_validate(estimator, trials, target="angle", period=360))
+        results.append(mm.cross_validate(estimator, trials, target="angle", period=360, folds=5))
         print(f"{estimator}, {time.perf_counter() - began:.0f} s\n{results[-1].verdict}\n", flush=True)
     print(results[0].earlier.query("abs(lag) <= 3").round(3).to_string())
     if figure_file:

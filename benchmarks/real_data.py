@@ -121,7 +121,7 @@ def estimators(name):
     if name == "v4":
         yield "Ridge small", mm.Ridge("small")
         yield "Decoder small", mm.Decoder("small")
-        yield "Decoder small, no views", mm.Decoder("small", views=0)
+        yield "Decoder small, with views", mm.Decoder("small", views=7)
 
 
 def decoders(name):

@@ -71,12 +71,6 @@ def simulated():
     row("noise from a sample", parts, [mm.Encoding("tiny")])
     everything = patch.object(problem, "noise_sample", lambda count: np.ones(count, bool))
     row("noise from all trials", parts, [mm.Encoding("tiny")], everything)
-    row(
-        "cleaning chosen on 128 voxels",
-        parts,
-        [mm.Encoding("tiny")],
-        patch.object(encoding, "MAX_SELECTION_VOXELS", 128),
-    )
 
     parts = mm.split(mm.simulate("strong", voxels=900, noise=3, image_size=64))
     row("principal coordinates", parts, seeds(image_size=64))
@@ -97,12 +91,6 @@ def full(folder):
     model = mm.Encoding("small", image_encoder=str(folder / "dino"), cache_dir=str(folder / "cache"))
     for name in ("bf16", "fp32"):
         row(f"NSD's size in {name}", parts, [model], processor(name == "bf16"))
-    row(
-        "NSD's size in fp32, cleaning chosen on all voxels",
-        parts,
-        [model],
-        patch.object(encoding, "MAX_SELECTION_VOXELS", 10**6),
-    )
 
 
 if __name__ == "__main__":
@@ -113,7 +101,7 @@ if __name__ == "__main__":
     if "full" in (flags.only or []) and not flags.full:
         parser.error("--only full needs --full FOLDER")
     groups = {"simulated": simulated, "v4": v4, "full": lambda: full(flags.full)}
-    print("top-1, top-1 by the plain cosine, PixCorr")
+    print("top-1, top-1 by cosine similarity, PixCorr")
     with mm.quiet(), tempfile.TemporaryDirectory() as caches, chdir(caches):
         for group in flags.only or ["simulated", "v4", *["full"] * bool(flags.full)]:
             groups[group]()

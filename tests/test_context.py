@@ -144,10 +144,7 @@ def test_a_context_that_cannot_be_honoured_is_refused(make, cause):
         make().fit(mm.simulate(trials=40, voxels=4, image_size=4))
 
 
-def test_real_bars_and_angles_gain(real_data):
-    bars = mm.cross_validate(mm.Encoding("tiny"), mm.read(real_data / "bars"), by="run")
-    assert (bars.gain["score"][:2] > [0.6, 0.55]).all()
-    assert (bars.voxels["r2"] > 0.1).sum() > 500
+def test_real_angles_gain(real_data):
     angles = mm.cross_validate(
         mm.Encoding(), mm.read(real_data / "angles", subj=4), target="angle", period=360, folds=4
     )

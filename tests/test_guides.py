@@ -71,18 +71,18 @@ SMALLER = {  # flags that are put after a guide's own, so that its commands take
 NEEDS_MORE = re.compile(r"last\.pth|runs/imported|--demo$|prepare .*--metrics")  # others' weights, a download, minutes
 
 
-def run_guide(cli, name):
-    """Run a guide's commands in their order."""
+def run_guide(cli, name, chosen=""):
+    """Run those of a guide's commands that match `chosen`, in their order."""
     script = "\n".join(re.findall(r"```sh\n(.*?)```", prose(NOTEBOOKS / f"guides/{name}.ipynb"), re.DOTALL))
     lines = re.findall(r"^mindeye_mem (.+)", script.replace("mindeye_mem_train", "mindeye_mem train"), re.MULTILINE)
-    lines = [line for line in lines if not NEEDS_MORE.search(line)]
+    lines = [line for line in lines if re.search(chosen, line) and not NEEDS_MORE.search(line)]
     assert lines
     for line in lines:
         cli(*shlex.split(line), *SMALLER.get(line.split()[0], "").split())
 
 
 def test_the_guides_on_the_first_study_run(cli):
-    for name in ("first_run", "identification", "evaluation", "voxels", "memory", "pretraining", "slurm"):
+    for name in ("first_run", "identification", "voxels", "memory", "slurm"):
         run_guide(cli, name)
     assert Path("found.csv").exists()
     assert Path("runs/memory/report.html").exists()
@@ -94,7 +94,7 @@ def test_the_guide_without_pictures_runs(cli):
     np.save("my_study/betas.npy", rng.normal(size=(200, 5)))
     rows = [f"{trial // 20}\t{rng.integers(180)}" for trial in range(200)]
     Path("my_study/events.tsv").write_text("\n".join(["run\torientation", *rows]))
-    run_guide(cli, "without_pictures")
+    run_guide(cli, "cross_validation", "orientation")
     assert Path("decoded.csv").read_text().startswith("subject,trial,decoded,uncertainty")
 
 
@@ -122,19 +122,19 @@ def test_the_guides_from_the_scanner_to_a_paper_run(cli, real_data):
     Path("bids").rename("my_bids")
     nib.Nifti1Image(np.ones((5, 5, 5), np.uint8), np.diag([2.0, 2, 2, 1])).to_filename("visual.nii.gz")
     Path("haxby").symlink_to(real_data / "haxby")
-    run_guide(cli, "scanner")
+    run_guide(cli, "own_study")
 
     Path("haxby_blocks").rename("haxby_study")
     for name in ("subj01", "subj02", "subj05"):
         shutil.copytree("runs/tiny-rr-1", f"runs/{name}")
-    run_guide(cli, "cross_validation")
+    run_guide(cli, "cross_validation", "haxby|table")
     assert list(Path("haxby_result/figures").glob("*.pdf"))
     assert "Mean" in Path("table.tex").read_text()
 
 
 def test_the_saved_reference_and_interface_pages_are_current():
     """The site shows their saved tables. If this fails, run those two notebooks."""
-    reference, interface = (outputs(NOTEBOOKS / name) for name in ("guides/reference.ipynb", "13_api.ipynb"))
+    reference, interface = (outputs(NOTEBOOKS / name) for name in ("guides/reference.ipynb", "guides/interface.ipynb"))
     for command in parser()._subparsers._group_actions[0].choices.values():
         for action in command._actions:
             if action.option_strings and action.dest not in ("help", "config", "cpu", "figures"):
@@ -143,3 +143,13 @@ def test_the_saved_reference_and_interface_pages_are_current():
     for name in mm.__all__:
         assert f"[mm.{name}]" in interface
     assert all(f"`.{method}" in interface for method in dir(mm.Decoder) if not method.startswith("_"))
+
+
+def test_the_tour_gives_the_figures_that_it_shows(real_data):
+    Path("bars").symlink_to(real_data / "bars")
+    cells = json.loads((NOTEBOOKS / "00_tour.ipynb").read_text(encoding="utf-8"))["cells"]
+    names = {}
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)
+    result = names["result"]
+    assert np.allclose(result.gain["score"], [0.669, 0.604, 0.458], atol=0.025)
+    assert (result.voxels["r2"] > 0.1).sum() > 500

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mindeye_mem.data.history import past_rows
-from mindeye_mem.data.splits import split
-from mindeye_mem.data.trials import combine, make_trials
+from mindeye_mem.data.making import combine, make_trials
+from mindeye_mem.data.splitting import split
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
