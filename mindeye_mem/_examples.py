@@ -117,7 +117,7 @@ def small_resnet(folder: str = "resnet") -> str:
     save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
     return folder
 
-# %% ../nbs/internals/basics/13_examples.ipynb #1c4119b9
+# %% ../nbs/internals/basics/13_examples.ipynb #2a09d1e8
 class Lesson:
     "750 simulated trials of 128 voxels, with drift and overlap, and each step of an encoding model on them."
 
@@ -126,7 +126,7 @@ class Lesson:
         from mindeye_mem.data.splitting import split
         from mindeye_mem.datasets.simulate import simulate
 
-        brain = {"voxels": 128, "noise": 1.5, "drift": 1.5, "carry_over": 0.6}
+        brain = {"voxels": 128, "noise": 2.2, "drift": 2.2, "carry_over": 0.6}
         self.study = simulate("easy", trials=750, image_size=16, test_fraction=0.2, **brain)
         self.train, _, self.test = split(self.study, valid_fraction=0)
         self.scaler = fit_scaler(self.train)

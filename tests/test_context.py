@@ -107,6 +107,15 @@ def test_without_a_trace_the_order_gives_no_gain(order):
         assert fitted(betas, events).choices["context"][1] == "none"
 
 
+def test_standardised_runs_do_not_give_away_that_each_label_comes_once():
+    rng = np.random.default_rng(0)
+    labels = np.concatenate([rng.permutation(8) for _ in range(60)])
+    betas = 0.3 * rng.normal(size=(8, 30))[labels] + rng.normal(size=(480, 30))
+    trials = mm.read(betas=betas, events=pd.DataFrame({"label": labels, "run": np.arange(480) // 8}))
+    model = mm.Encoding(standardise_runs=True).fit(trials, target="label")
+    assert model.choices["context"][1] == "none"
+
+
 def test_cross_validation_gives_a_row_for_each_context():
     betas, events = study()
     result = mm.cross_validate(mm.Encoding(), mm.read(betas=betas, events=events), target="label", folds=4)

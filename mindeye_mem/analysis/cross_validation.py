@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/05_eval/03_cross_validation.ipynb #bae35ee4
+# %% ../../nbs/05_eval/03_cross_validation.ipynb #5be564f1
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.analysis.cross_validation. Its imports"
 import math
 from contextlib import nullcontext
 from dataclasses import replace

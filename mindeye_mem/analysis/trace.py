@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['TraceProducts', 'trace_products', 'measurable_lags', 'trace_table', 'group_trace', 'overlap']
 
-# %% ../../nbs/05_eval/04_trace.ipynb #28085bb2
+# %% ../../nbs/05_eval/04_trace.ipynb #59765dde
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.analysis.trace. Its imports"
 from collections.abc import Sequence
 from typing import NamedTuple
 

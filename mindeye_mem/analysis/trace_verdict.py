@@ -26,7 +26,7 @@ def _overlap_text(rows: pd.DataFrame) -> str:
     sentence = overlap_sentence(dict(zip(rows["lag"], shares)))
     return f"{assumed}{sentence} A trace within its reach is no evidence of memory."
 
-# %% ../../nbs/internals/analysis/02_trace_verdict.ipynb #fd7fcc5d
+# %% ../../nbs/internals/analysis/02_trace_verdict.ipynb #8d98a05a
 TRACE_QUESTION = "Is the past in the response?"
 
 
@@ -46,4 +46,6 @@ def trace_verdict(table: pd.DataFrame) -> str:
     sentence = (
         f"{TRACE_QUESTION} {answer}: {whose} weight is {weights}, and the later trial's {control['weight']:+.2f}."
     )
+    if not len(found) and (shown["low"] * shown["high"] > 0).all():
+        sentence += " That is no finding once the number of lags and the later trial are allowed for."
     return f"{sentence} {_overlap_text(rows)}" if len(found) else sentence

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['stretches', 'run_numbers', 'unordered', 'past_rows', 'foreign_history', 'repeated', 'History']
 
-# %% ../../nbs/01_data/03_history.ipynb #b3e6382d
+# %% ../../nbs/01_data/03_history.ipynb #05f0e7aa
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.data.history. Its imports"
 from dataclasses import dataclass
 from typing import Self
 

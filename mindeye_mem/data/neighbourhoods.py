@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['OFFSETS', 'OWN', 'LATER', 'onsets', 'usual_gap', 'slot_times', 'Neighbourhoods', 'neighbourhoods']
 
-# %% ../../nbs/01_data/04_neighbourhoods.ipynb #9f57dc4b
+# %% ../../nbs/01_data/04_neighbourhoods.ipynb #aa385893
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.data.neighbourhoods. Its imports"
 from typing import NamedTuple
 
 import numpy as np

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Split', 'views', 'hold_out', 'shared_images', 'hold_out_time', 'set_aside']
 
-# %% ../../nbs/01_data/02_splits.ipynb #69b1a720
+# %% ../../nbs/01_data/02_splits.ipynb #a0f18b3e
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.data.splits. Its imports"
 from dataclasses import replace
 from typing import NamedTuple
 

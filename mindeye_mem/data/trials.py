@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Recording', 'Trials', 'relabelled']
 
-# %% ../../nbs/01_data/01_trials.ipynb #65a5a446
+# %% ../../nbs/01_data/01_trials.ipynb #04df7f87
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.data.trials. Its imports"
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from html import escape

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['latent_errors', 'picture_share', 'best_smoothing']
 
-# %% ../../nbs/03_losses/02_reconstruction.ipynb #c6dfb31b
+# %% ../../nbs/03_losses/02_reconstruction.ipynb #1edf2ab8
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.decoding.blur. Its imports"
 from torch import Tensor
 
 from ..data.stimuli import smoothed

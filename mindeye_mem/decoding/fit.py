@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['fit_decoder', 'fit_run']
 
-# %% ../../nbs/04_training/08_fit.ipynb #935903ab
+# %% ../../nbs/04_training/08_fit.ipynb #2bce2821
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.decoding.fit. Its imports"
 from dataclasses import replace
 
 from ..data.splits import Split

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Weighting', 'usual_weighting', 'Decoded', 'decode', 'FittedDecoder']
 
-# %% ../../nbs/02_models/11_decoder.ipynb #edfcd4db
+# %% ../../nbs/02_models/11_decoder.ipynb #a6551da4
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.decoding.model. Its imports"
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

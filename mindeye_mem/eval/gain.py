@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['CONTEXTS', 'gain_table', 'group_gain', 'has_alike_neighbours', 'gain_verdict']
 
-# %% ../../nbs/05_eval/05_gain.ipynb #805114f5
+# %% ../../nbs/05_eval/05_gain.ipynb #648c2e64
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.eval.gain. Its imports"
 from collections.abc import Mapping, Sequence
 
 import numpy as np

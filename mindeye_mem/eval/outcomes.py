@@ -187,7 +187,7 @@ def score_sentence(row: Mapping[str, Any] | pd.Series) -> str:
         found = f"{value} of {whom} are right"
     return f"{found} (95% interval {low} to {high}; chance {chance})."
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #7167171e
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #f78e9efc
 def confusion_of(table: pd.DataFrame, target: Target) -> pd.DataFrame | None:
     "For labels, how often each was decoded as each."
     if not target.has_classes:
@@ -197,8 +197,10 @@ def confusion_of(table: pd.DataFrame, target: Target) -> pd.DataFrame | None:
 
 def readable_scores(scores: pd.DataFrame) -> pd.DataFrame:
     "The scores as text, with their subjects if there are several, and any p-values."
-    table = readable(scores).rename(columns={"Metric": "Scored"})
-    table = table.assign(Scored=scores["scored"].to_numpy(), n=scores["n"].to_numpy())
+    table = readable(scores).assign(n=scores["n"].to_numpy())
+    table.insert(0, "Scored", scores["scored"].to_numpy())
+    if scores["metric"].str.removeprefix("balanced_").nunique() == 1:
+        del table["Metric"]
     if scores["subject"].nunique() > 1:
         table.insert(1, "Subject", scores["subject"].astype(str).to_numpy())
     if "p" in scores and scores["p"].notna().any():

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['POOL', 'outranking', 'top_k', 'retrieval', 'similarities', 'rank_score']
 
-# %% ../../nbs/05_eval/01_retrieval.ipynb #0dc12d94
+# %% ../../nbs/05_eval/01_retrieval.ipynb #b9801d3d
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.eval.retrieval. Its imports"
 import numpy as np
 import torch
 from scipy.stats import hypergeom

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Estimate', 'Sampling', 'estimate', 'estimate_share', 'estimate_difference']
 
-# %% ../../nbs/05_eval/02_intervals.ipynb #1fb3a533
+# %% ../../nbs/05_eval/02_intervals.ipynb #ed348d82
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.eval.statistics. Its imports"
 from typing import NamedTuple
 
 import numpy as np

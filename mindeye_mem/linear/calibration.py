@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['CandidateScores', 'calibrate', 'centred_cosines']
 
-# %% ../../nbs/02_models/06_calibration.ipynb #2642e595
+# %% ../../nbs/02_models/06_calibration.ipynb #ed5c5d3d
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.calibration. Its imports"
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['ReadoutTargets', 'fit_encoding']
 
-# %% ../../nbs/04_training/05_closed_form.ipynb #7ec78d1c
+# %% ../../nbs/04_training/05_closed_form.ipynb #9bb2dfaa
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.encoding. Its imports"
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Features', 'band_weights', 'field_spots', 'Fields', 'fit_fields']
 
-# %% ../../nbs/02_models/02_receptive_fields.ipynb #1716ae98
+# %% ../../nbs/02_models/02_receptive_fields.ipynb #4c22cc49
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.fields. Its imports"
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['LEAST_GAIN', 'wants_new_pictures', 'TrainingFold', 'training_folds', 'improves_on']
 
-# %% ../../nbs/04_training/01_folds.ipynb #9040838e
+# %% ../../nbs/04_training/01_folds.ipynb #f15cbbd4
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.folds. Its imports"
 from typing import NamedTuple
 
 import numpy as np

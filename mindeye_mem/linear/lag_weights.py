@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['HeldOutRun', 'shrunk_regression', 'fit_lag_weights', 'decaying_fit', 'fit_autocovariance']
 
-# %% ../../nbs/04_training/02_lag_weights.ipynb #a27a2f52
+# %% ../../nbs/04_training/02_lag_weights.ipynb #efef6d1b
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.lag_weights. Its imports"
 from collections.abc import Sequence
 from typing import NamedTuple
 

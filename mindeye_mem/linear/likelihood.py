@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['likelihood_terms', 'signal_energies', 'EncodingModel']
 
-# %% ../../nbs/02_models/05_identification.ipynb #1185cd95
+# %% ../../nbs/02_models/05_identification.ipynb #5d3b8693
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.likelihood. Its imports"
 from dataclasses import dataclass
 
 import torch

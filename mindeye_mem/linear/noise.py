@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Noise', 'signal_map']
 
-# %% ../../nbs/02_models/04_noise.ipynb #71d96568
+# %% ../../nbs/02_models/04_noise.ipynb #b175a994
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.noise. Its imports"
 import torch
 from torch import Tensor
 

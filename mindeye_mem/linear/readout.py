@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Readout', 'readout_mixing', 'mixed_readout']
 
-# %% ../../nbs/02_models/08_readout.ipynb #4a6f9af1
+# %% ../../nbs/02_models/08_readout.ipynb #13abd64f
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.readout. Its imports"
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['slot_sums', 'Unmixed', 'neighbour_weights', 'refit']
 
-# %% ../../nbs/04_training/03_refit.ipynb #5c93fa6b
+# %% ../../nbs/04_training/03_refit.ipynb #725a82f6
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.refit. Its imports"
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

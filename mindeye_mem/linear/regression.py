@@ -6,7 +6,9 @@
 __all__ = ['Regressors', 'regressors', 'log_evidence', 'gaussian_regressors', 'model_probabilities', 'leave_trial_out_residuals',
            'leave_picture_out_residuals', 'Totals', 'VoxelFit', 'fit_voxels']
 
-# %% ../../nbs/02_models/03_encoding_model.ipynb #a5c3eb53
+# %% ../../nbs/02_models/03_encoding_model.ipynb #609db371
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.regression. Its imports"
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['LAGS', 'lags_between', 'at_lags', 'least_squares', 'cavities', 'posterior_moments', 'updated_priors', 'RunModel']
 
-# %% ../../nbs/02_models/07_run.ipynb #d0a75b0a
+# %% ../../nbs/02_models/07_run.ipynb #88006928
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.run. Its imports"
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +33,7 @@ def at_lags(lags: Array, known_lags: Array, values: Tensor) -> Tensor:
     padded_lags = np.r_[known_lags[0] - 1, known_lags, known_lags[-1] + 1]
     return torch.from_numpy(np.interp(lags, padded_lags, np.pad(values.numpy(), 1))).float()
 
-# %% ../../nbs/02_models/07_run.ipynb #ba7851ea
+# %% ../../nbs/02_models/07_run.ipynb #04e2693b
 def least_squares(
     mixing: Tensor,  # (trials, slots, slots), H
     covariance: Tensor,  # (trials, slots, slots), K
@@ -39,7 +41,9 @@ def least_squares(
 ) -> tuple[Tensor, Tensor]:
     "The (trials, slots, slots) matrix that turns Z into h, and J."
     both_readable = readable[:, :, None] * readable[:, None, :]
-    variances, directions = torch.linalg.eigh(covariance * both_readable)
+    count = readable.sum(1)[:, None, None]
+    lacking = count * covariance.max() - (covariance * both_readable).sum((1, 2), keepdim=True)
+    variances, directions = torch.linalg.eigh((covariance + lacking.clamp(min=0) / count**2) * both_readable)
     variances = variances.clamp(min=0.05 * covariance.max())  # an estimated K need not be positive definite
     mixing = mixing * readable[:, :, None]
     gather = mixing.mT @ (directions / variances[:, None]) @ directions.mT * readable[:, None, :]

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Selection', 'with_prior', 'choose_context', 'select']
 
-# %% ../../nbs/04_training/04_context.ipynb #70b29ce6
+# %% ../../nbs/04_training/04_context.ipynb #902aa41f
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.linear.selection. Its imports"
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 

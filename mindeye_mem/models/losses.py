@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['TEMPERATURE', 'unit', 'contrastive', 'draw_mix', 'mix_weights', 'soft_weights', 'soft_temperature']
 
-# %% ../../nbs/03_losses/01_contrastive.ipynb #03a0269f
+# %% ../../nbs/03_losses/01_contrastive.ipynb #0efe60b2
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.models.losses. Its imports"
 import math
 
 import numpy as np

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['MEMORY_CLASSES', 'Memory', 'Filter', 'SharedInput', 'OwnEncoder', 'Attention']
 
-# %% ../../nbs/02_models/09_memories.ipynb #e7cd9c4c
+# %% ../../nbs/02_models/09_memories.ipynb #68cdb552
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.models.memory. Its imports"
 import math
 from collections.abc import Mapping
 from typing import Any, Self

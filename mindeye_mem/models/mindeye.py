@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['MindEye']
 
-# %% ../../nbs/02_models/10_network.ipynb #c15e2c3f
+# %% ../../nbs/02_models/10_network.ipynb #95a40721
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.models.mindeye. Its imports"
 import math
 from dataclasses import replace
 from typing import Any

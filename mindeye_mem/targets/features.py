@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['gabor_energy', 'BandEncoder', 'load_features', 'token_summary', 'feature_rows', 'band_names', 'gaussian_fields']
 
-# %% ../../nbs/02_models/01_features.ipynb #2bdaf36f
+# %% ../../nbs/02_models/01_features.ipynb #ba94b992
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.targets.features. Its imports"
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Target', 'Pictures']
 
-# %% ../../nbs/01_data/05_targets.ipynb #fc2d1b74
+# %% ../../nbs/01_data/05_targets.ipynb #4a666a12
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.targets.target. Its imports"
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -25,7 +27,7 @@ from .frozen import FrozenNetworks
 from .scales import Scale
 from ..types import Array
 
-# %% ../../nbs/01_data/05_targets.ipynb #f7d517d2
+# %% ../../nbs/01_data/05_targets.ipynb #ac87f08f
 @dataclass(frozen=True, eq=False)
 class Target:
     "Candidates that are rows of numbers: labels, values or features."
@@ -85,7 +87,7 @@ class Target:
 
     def features(self, source: Any, images: Array) -> Tensor:
         "All of them at once."
-        return (torch.tensor(source[images]) - self.mean) * self.gain
+        return (torch.tensor(source[images]).float() - self.mean) * self.gain
 
     def gaussians(self, count: int) -> Tensor | None:
         "The Gaussian receptive fields that an encoding model should try, given so many training candidates."
@@ -99,7 +101,7 @@ class Target:
     def fitted(self, train: Trials) -> Self:
         "This target, with what a fit learns of it from these numbered trials."
         rows = self.source(train)
-        deviation, mean = torch.std_mean(torch.tensor(rows[np.unique(train.images)]), 0, correction=0)
+        deviation, mean = torch.std_mean(torch.tensor(rows[np.unique(train.images)]).float(), 0, correction=0)
         gain = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)
         log_prior = self.scale.log_prior(self.values[train.images]) if self.scale else np.zeros(0)
         was_shown = torch.zeros(len(train.subjects), len(rows), dtype=torch.bool)

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Training', 'train_in_memory']
 
-# %% ../../nbs/04_training/07_loop.ipynb #d2a47b7f
+# %% ../../nbs/04_training/07_loop.ipynb #4273d552
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.train.loop. Its imports"
 import math
 import time
 

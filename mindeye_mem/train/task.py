@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Batch', 'Step', 'Validation', 'Task', 'Plan']
 
-# %% ../../nbs/04_training/06_batches.ipynb #b47a49f7
+# %% ../../nbs/04_training/06_batches.ipynb #d9a63e6a
+#| code-fold: true
+#| code-summary: "This page is the module mindeye_mem.train.task. Its imports"
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
