@@ -82,6 +82,26 @@ def angles():
     control(mm.combine([shuffled(mm.read(DATA / "angles", subj=subject)) for subject in trials.subjects]), **arguments)
 
 
+def best_gaussian(train, test, weights):
+    """Each voxel's R2 under the best of 25 x 25 places and six deviations. `weights` are by lag."""
+    pictures = train.stimuli.load(np.arange(len(train.stimuli)), 32).mean(1).numpy()
+    distances = (np.arange(32) + 0.5) / 32 - np.linspace(0, 1, 25)[:, None]
+    profiles = [np.exp(-((distances / deviation) ** 2) / 2) for deviation in np.geomspace(0.02, 0.26, 6)]
+    overlaps = np.hstack([(profile @ pictures @ profile.T).reshape(len(pictures), -1) for profile in profiles])
+
+    def design(trials):
+        runs = trials.table["run"].to_numpy()
+        shown = pd.DataFrame(overlaps[trials.images] - overlaps[train.images].mean(0)).groupby(runs)
+        return sum(weight * shown.shift(lag).fillna(0).to_numpy() for lag, weight in weights.items())
+
+    x, new = design(train), design(test)
+    lengths = np.linalg.norm(x, axis=0).clip(1e-6)
+    products = (x / lengths).T @ (train.betas - train.betas.mean(0))  # (fields, voxels)
+    best = np.abs(products).argmax(0)
+    predicted = train.betas.mean(0) + (new / lengths)[:, best] * products[best, np.arange(len(best))]
+    return 1 - ((test.betas - predicted) ** 2).mean(0) / test.betas.var(0)
+
+
 def maps():
     """Voxels with a held-out R2 above 0.1, in each quarter of the bars."""
     events = pd.read_csv(DATA / "bars/events.tsv", sep="\t")
@@ -91,6 +111,8 @@ def maps():
         train, _, test = mm.split(mm.read(DATA / "bars", events=events.assign(split=split)), valid_fraction=0)
         default, alone = (mm.Encoding("tiny", context=one).fit(train).maps(test) for one in ("auto", "none"))
         rows.append({"r2": default["r2"], "r2_alone": default["r2_alone"], "r2 with context none": alone["r2"]})
+        rows[-1]["Gaussian field"] = best_gaussian(train, test, {0: 1})
+        rows[-1]["with neighbours"] = best_gaussian(train, test, {-1: 0.46, 0: 1, 1: 0.73})
     print(pd.DataFrame(rows).map(lambda r2: (r2 > 0.1).sum()).describe().loc[["mean", "min", "max"]], flush=True)
 
 

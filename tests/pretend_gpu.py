@@ -50,7 +50,7 @@ class PretendGpu(TorchFunctionMode):
         args, kwargs = tree_map(lambda value: HOST if isinstance(value, torch.device) else value, (args, kwargs or {}))
         result = function(*args, **kwargs)
         if name in PRODUCTS:
-            self.operations[place] += result.numel() * args[-1].shape[0]
+            self.operations[place] += result.numel() * args[-1].shape[-min(args[-1].ndim, 2)]
         if place == CARD:
             return tree_map(on_card, result)
         return result.as_subclass(Tensor) if isinstance(result, OnCard) else result

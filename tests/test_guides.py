@@ -151,5 +151,5 @@ def test_the_tour_gives_the_figures_that_it_shows(real_data):
     names = {}
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)
     result = names["result"]
-    assert np.allclose(result.gain["score"], [0.669, 0.604, 0.458], atol=0.025)
+    assert np.allclose(result.gain["score"], [0.669, 0.602, 0.458], atol=0.025)
     assert (result.voxels["r2"] > 0.1).sum() > 500
