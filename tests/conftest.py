@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,15 +23,26 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def save_blank(figure, file, **options):
-    Image.new("RGB", (8, 8)).save(file, "png")
+@pytest.fixture(autouse=True, scope="module")
+def settled_heap():
+    """Garbage collections need not walk the libraries' million objects again."""
+    gc.collect()
+    gc.freeze()
+
+
+def skip_drawing(monkeypatch):
+    """Leave plots blank, and give a decoder's report its scores alone."""
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **options: Image.new("RGB", (8, 8)).save(file, "png"))
+    monkeypatch.setattr(
+        "mindeye_mem.decoding.report._with_pictures", lambda fitted, trials, result, save, *_: (save(result), [])
+    )
 
 
 @pytest.fixture(autouse=True)
-def blank_plots(request, monkeypatch):
-    """Turning a report's plots into pixels is a third of a small run. Tests that look at them are marked `draws`."""
+def no_drawing(request, monkeypatch):
+    """A report's pictures and plots are half of a small run. Tests that need them are marked `draws`."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr(Figure, "savefig", save_blank)
+        skip_drawing(monkeypatch)
 
 
 @pytest.fixture

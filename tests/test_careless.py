@@ -76,6 +76,7 @@ def test_every_way_of_scoring_leaves_out_what_was_learned(trials, capsys):
         assert "also occur in training" in said
 
 
+@pytest.mark.draws
 def test_a_pool_of_one_is_no_score(trials, run, capsys):
     one = trials[trials.images == trials.images[0]]
     assert run.evaluate(one).query("metric.str.contains('top')")["value"].isna().all()
@@ -155,6 +156,7 @@ def test_no_command_writes_over_its_input(cli, run, command):
     assert before == {path: path.read_bytes() for path in Path("s").iterdir()}
 
 
+@pytest.mark.draws
 def test_a_second_eval_adds_to_the_first(cli, run):
     for metric in ("ssim", "psnr"):
         cli("eval", "r", "--metrics", metric)
@@ -164,6 +166,7 @@ def test_a_second_eval_adds_to_the_first(cli, run):
     assert "ssim" in {row["metric"] for row in saved("r/earlier-1")["figures"]}
 
 
+@pytest.mark.draws
 def test_a_moved_run_finds_its_data(cli, trials, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
     ridge = mm.Ridge("tiny").fit(trials[:150], out="~/old").save("~/copy", data=True)

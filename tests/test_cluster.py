@@ -3,6 +3,7 @@
 Children come from a fork server that has imported the package, which saves seconds for each.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -17,8 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import save_blank
-from matplotlib.figure import Figure
+from conftest import skip_drawing
 
 from mindeye_mem._examples import small_clip
 from mindeye_mem.cli import main
@@ -26,15 +26,26 @@ from mindeye_mem.train.checkpoint import Checkpoints
 from mindeye_mem.weights import read_weights
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["mindeye_mem.commands", "accelerate", "torch._dynamo", "torch.distributed.fsdp"])
+FORKS.set_forkserver_preload(
+    [
+        "mindeye_mem.commands",
+        "accelerate",
+        "torch._dynamo",
+        "torch.distributed.fsdp",
+        "open_clip",
+        "diffusers.models.unets",
+        "test_cluster",
+    ]
+)
 KILLS = int(os.environ.get("MINDEYE_MEM_KILLS", "4"))
 
 
 def child(arguments, environment, folder, file_limit):
+    gc.freeze()
     os.chdir(folder)
     os.environ |= environment
     torch.set_num_threads(1)
-    Figure.savefig = save_blank
+    skip_drawing(pytest.MonkeyPatch())
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     with Path(f"rank{environment.get('RANK', 0)}.err").open("w", buffering=1) as sys.stderr:

@@ -59,7 +59,7 @@ def test_flags_in_the_prose_exist(pattern):
 
 
 SMALLER = {  # flags that are put after a guide's own, so that its commands take seconds
-    "simulate": "--trials 600 --voxels 30 --image_size 8",
+    "simulate": "--trials 300 --voxels 30 --image_size 8",
     "train": "--preset tiny --max_steps 2 --num_past 2 --valid_fraction 0.1",
     "pretrain": "--max_steps 2 --num_past 2",
     "compare": "--max_steps 2 --num_past 2 --seeds 1 --memories filter --arms",
@@ -105,6 +105,7 @@ def test_the_guide_on_reconstruction_runs(cli):
     assert Path("pictures/grid.png").exists()
 
 
+@pytest.mark.draws
 def test_the_guide_on_nsd_runs(cli):
     cli("simulate", "--out", "nsd", "--layout", "nsd", *SMALLER["simulate"].split())
     cli("simulate", "--out", "official", "--layout", "nsd_official", *SMALLER["simulate"].split())

@@ -52,6 +52,7 @@ def flags(settings):
     return [part for name, value in settings.items() for part in (f"--{name}", value)]
 
 
+@pytest.mark.draws
 def test_altered_copies_of_held_out_pictures_are_never_used(cli, parts):
     clean = mm.Decoder("tiny", pictures="library", **SMALL).fit(parts.train, parts.valid)
     expected = clean.generate(parts.test)

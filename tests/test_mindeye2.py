@@ -166,6 +166,7 @@ def test_a_memory_starts_at_the_same_predictions(cli, imported):
     np.testing.assert_allclose(after.image, before.image, atol=1e-5)
 
 
+@pytest.mark.draws
 def test_a_new_subject_and_the_memory_study(cli, imported):
     cli("simulate", "--out", "new", "--trials", 100, "--voxels", 70, "--image_size", 8)
     cli("train", *imported, "--data_path", "new", "--freeze", "loaded", "--max_steps", 2, "--model_name", "adapted")

@@ -43,6 +43,7 @@ def test_format_1_still_ranks_by_the_plain_cosine(capsys):
     assert "not calibrated" in capsys.readouterr().err
 
 
+@pytest.mark.draws
 def test_an_old_checkpoint_resumes(cli, monkeypatch):
     """Its last five steps move a weight by up to 0.02. They were taken in fp32."""
     monkeypatch.setattr(updater, "cpu_has_bf16", lambda: False)

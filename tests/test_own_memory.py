@@ -71,7 +71,7 @@ def test_no_other_kind_of_run_can_name_one(cli, quick):
 
 
 def test_it_takes_part_in_the_memory_study(cli, quick):
-    printed = cli("compare", *quick, "--memories", NAME, "--seeds", 1, "--arms", "other_run")
+    printed = cli("compare", *quick, "--memories", NAME, "--seeds", 1, "--arms", "other_run", "--num_past", 3)
     assert f"{NAME}, other runs" in printed
     assert Path("runs/memory-study/arms/ideas-LessTheLast-seed0/hits.npy").exists()
 

@@ -52,6 +52,7 @@ def test_test_trials_never_reach_pretraining(cli, study):
     assert weights("a") == weights("b")
 
 
+@pytest.mark.draws
 def test_runs_repeat_and_are_never_overwritten(cli, quick):
     assert "chance" in cli("train", *quick, "--model_name", "mine")
     before = weights("mine")
@@ -63,6 +64,7 @@ def test_runs_repeat_and_are_never_overwritten(cli, quick):
     assert {"log.jsonl", "metrics.json", "report.html", "curves.png", "pictures.png", "checkpoints"} < made
 
 
+@pytest.mark.draws
 def test_a_python_fit_repeats_from_the_command_line(cli):
     train, valid, _ = mm.split(mm.simulate(trials=200, voxels=10, image_size=8, subj=[2, 5]), valid_fraction=0.2)
     mm.Decoder("tiny", max_steps=5).fit(train[20:], valid).save("runs/mine")
@@ -100,6 +102,7 @@ def test_predictions_need_no_stimuli_and_no_later_trials(cli, study, quick):
         "--max_steps 3 --precision fp16 --clip_grad_norm 1 --use_image_aug --ema --n_samples_save 2 --valid_fraction 0",
     ],
 )
+@pytest.mark.draws
 def test_short_runs(cli, quick, flags):
     cli("train", *quick, *flags.split())
     assert np.isfinite(mm.load(next(Path("runs").iterdir())).log["train/loss"]).all()

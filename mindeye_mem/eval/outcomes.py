@@ -30,12 +30,12 @@ from ..targets.scales import Scale
 from ..targets.target import Target
 from ..types import Array
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #bb93d1e4
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #a7873df1
 def with_events(table: pd.DataFrame, trials: Trials) -> pd.DataFrame:
     "`table`, which has a row for each of `trials`, followed by their events' other columns."
     own = ["subject", "trial", "session", "run", "image", "split", "row_in_file", "unordered", "blank"]
     events = trials.table.drop(columns=own, errors="ignore").set_axis(table.index)
-    return table.join(events, rsuffix=" (events)")
+    return table.join(events.rename(columns={name: f"{name} (events)" for name in table}))
 
 # %% ../../nbs/internals/eval/14_outcomes.ipynb #e1454017
 def _trial_columns(fold: HeldOut, target: Target, pool: int) -> dict[str, Any]:

@@ -141,7 +141,7 @@ class Result:
         table = self._shown().to_html(index=False, border=0)
         return f"<p><b>{escape(self.verdict)}</b></p>{table}<p>{escape(' '.join(self.notes))}</p>"
 
-# %% ../../nbs/internals/eval/17_result.ipynb #1d619b4d
+# %% ../../nbs/internals/eval/17_result.ipynb #ae1b3360
 def _signed(table: pd.DataFrame, value: str, factor: float) -> pd.DataFrame:
     "The value and its interval as text, after the table's subjects."
     text = (factor * table[[value, "low", "high"]]).map(("{:+.1f}" if factor == 100 else "{:+.2f}").format)
@@ -173,11 +173,8 @@ def _gain_sections(result: Result, factor: float) -> list[Section]:
     table = _signed(gain, "value", factor).rename(columns={"Value": "Gain", "Points": "Gain, in points"})
     table.loc[gain["context"] == "none", table.columns[1:]] = ""
     table.insert(1, "Decoded from", gain["context"].map(CONTEXTS))
-    table.insert(
-        2,
-        "Score" if factor == 100 else "Error",
-        gain["score"].map(("{:.1%}" if factor == 100 else "{:.3g}").format, "ignore").fillna(""),
-    )
+    heading, style = ("Score", ".1%") if factor == 100 else ("Error", ".3g")
+    table.insert(2, heading, ["" if pd.isna(score) else format(score, style) for score in gain["score"]])
     text = (
         "The encoding model decodes the same trials with their neighbours in the run, with earlier ones, and alone. "
         "For the last it was fitted without any neighbour. A gain is the paired difference from that."

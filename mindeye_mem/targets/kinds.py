@@ -241,7 +241,7 @@ def rows_of(values: Any, known: Target) -> Array:
         warn(f"The model has met values from {scale.low:g} to {scale.high:g}. Beyond those it can only guess.")
     return np.asarray(target.rows)[images]
 
-# %% ../../nbs/internals/targets/10_kinds.ipynb #e88e3861
+# %% ../../nbs/internals/targets/10_kinds.ipynb #54453b1b
 def with_target(
     trials: Trials,
     target: Any = None,  # a column, a file, or a label, a value or a row for each trial; None for the pictures
@@ -282,9 +282,9 @@ def with_target(
     if (numbers < 0).any():
         note(f"Leaving out {(numbers < 0).sum()} of {len(numbers)} trials, whose {name} is empty, n/a, NA or NaN.")
     numbered = relabelled(replace(trials, recording=replace(trials.recording, stimuli=None)), images).labelled
-    return numbered, replace(found, name=target if target in trials.table else Path(target).name) if isinstance(
-        target, str
-    ) else found
+    if isinstance(target, str):
+        found = replace(found, name=target if target in trials.table else Path(target).name)
+    return numbered, found
 
 # %% ../../nbs/internals/targets/10_kinds.ipynb #48de7fd3
 def left_out(trials: Trials, scored: Trials) -> list[str]:
