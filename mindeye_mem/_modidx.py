@@ -2799,6 +2799,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'mindeye_mem/linear/selection.py'),
                                               'mindeye_mem.linear.selection.choose_context': ( '04_training/context.html#choose_context',
                                                                                                'mindeye_mem/linear/selection.py'),
+                                              'mindeye_mem.linear.selection.fit_alone': ( '04_training/context.html#fit_alone',
+                                                                                          'mindeye_mem/linear/selection.py'),
                                               'mindeye_mem.linear.selection.select': ( '04_training/context.html#select',
                                                                                        'mindeye_mem/linear/selection.py'),
                                               'mindeye_mem.linear.selection.with_prior': ( '04_training/context.html#with_prior',

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['slot_sums', 'Unmixed', 'neighbour_weights', 'refit']
 
-# %% ../../nbs/04_training/03_refit.ipynb #725a82f6
+# %% ../../nbs/04_training/03_refit.ipynb #71562db5
 #| code-fold: true
 #| code-summary: "This page is the module mindeye_mem.linear.refit. Its imports"
 from collections.abc import Iterator
@@ -14,24 +14,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..data.arrays import blocks
 from ..data.neighbourhoods import OFFSETS, OWN, Neighbourhoods
 from ..data.windows import Windows
+from ..devices import send
 from .problem import ALL_TRIALS, EncodingProblem, Projected
 from .run import LAGS, RunModel, at_lags, lags_between
 from .validation import PatternFit
 from ..types import Array
 
-# %% ../../nbs/04_training/03_refit.ipynb #e233e1b9
+# %% ../../nbs/04_training/03_refit.ipynb #602ee4d2
 def slot_sums(weights: Tensor, places: Array, rows: Tensor) -> Tensor:
     "For (trials, slots) `weights` and `places` among the `rows`, each trial's weighted sum. A place of -1 is skipped."
-    known = torch.from_numpy(places >= 0)
-    used, index = np.unique(places.clip(0), return_inverse=True)
-    dense = torch.zeros(len(places), len(used)).scatter_add_(
-        1, torch.from_numpy(index.reshape(places.shape)), weights * known
-    )
-    return dense.to(rows.device) @ rows[used]
+    known_weights = (weights * torch.from_numpy(places >= 0)).to(rows.device)
+    return F.embedding_bag(send(places.clip(0), rows.device), rows, mode="sum", per_sample_weights=known_weights)
 
 # %% ../../nbs/04_training/03_refit.ipynb #e1e645e6
 @dataclass(frozen=True, eq=False)

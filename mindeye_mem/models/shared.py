@@ -48,8 +48,7 @@ class SharedPast:
         used, places = self.places[windows].unique(return_inverse=True)
         return replace(self, rows=self.rows[used], subject=self.subject[used], places=places)
 
-# %% ../../nbs/internals/models/01_shared.ipynb #7e3d5b77
-@torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
+# %% ../../nbs/internals/models/01_shared.ipynb #bd51da43
 def _routed(functions: Sequence[Callable[..., Tensor]], subject: Tensor, *inputs: Any) -> Tensor:
     order = subject.argsort(stable=True)
     parts = order.split(subject.long().bincount(minlength=len(functions)).tolist())
@@ -61,5 +60,7 @@ def by_subject(functions: Sequence[Callable[..., Tensor]], subject: Tensor, *inp
     "For each row of `inputs`, what the function at its `subject` gives. One without rows is called on none."
     if len(functions) == 1 or subject.is_meta:
         return functions[0](*inputs)
-    routed: Tensor = _routed(functions, subject, *inputs)
+    # Not a decorator, which would import the compiler with this module, for two seconds.
+    route: Any = torch.compiler.disable(_routed) if torch.compiler.is_compiling() else _routed
+    routed: Tensor = route(functions, subject, *inputs)
     return routed
