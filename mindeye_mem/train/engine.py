@@ -134,7 +134,7 @@ def _loop(training: Training, saver: _Saver, log: Log, signals: list[int]) -> No
                     f"Stopped by a signal after step {training.step} of {steps}, in {saver.run.path}. {advice}"
                 )
 
-# %% ../../nbs/internals/train/08_engine.ipynb #19640faa
+# %% ../../nbs/internals/train/08_engine.ipynb #e0620942
 @contextmanager
 def start(config: EngineConfig, team: Team, kind: str, stem: str, facts: Mapping[str, Any]) -> Iterator[Run]:
     "Claim the run's folder for all ranks; see `claim`."
@@ -165,6 +165,5 @@ def train(task: Task, config: EngineConfig, run: Run, more_follows: bool = False
             raise Stopped(
                 f"Stopped by a signal between two trainings, in {run.path}. Continue with --resume_from_ckpt."
             )
-    if task.team.size > 1 or task.team.device.type != "cpu" or config.compile:
-        del training, saver
-        gc.collect()  # compiled and wrapped modules refer to themselves, and would keep the optimiser's memory
+    del training, saver
+    gc.collect()  # compiled and wrapped modules refer to themselves, and would keep the optimiser's memory
