@@ -149,6 +149,14 @@ def test_choices_of_scans_rows_and_confounds(cli):
     assert 0 < np.abs(more.betas - whole.betas).max() < 0.2
 
 
+def test_trials_and_runs_without_betas_are_counted(cli):
+    write_scans()
+    edit_events(lambda events: events.assign(picture="n/a"))
+    said = cli("betas", "bids", "--space", "T1w", "--out", "study")
+    assert "Of 38 trials, the 19 that name no picture get no beta" in said
+    assert "Leaving out 1 runs, whose events have no trial: sub-A1_task-view_run-2" in said
+
+
 def test_untidy_folders(cli):
     write_scans(runs=3)
     whole = mm.betas("bids", "whole", space="T1w")

@@ -266,7 +266,7 @@ def test_workbook_and_list():
 def test_rows_that_are_no_trials(cli):
     kinds = ["A", "B", "A", "n/a", "B", "A", "B"]
     put("s/events.tsv", {"run": [1] * 4 + [2] * 3, "kind": kinds, "stim_file": [*NAMES[:3], "rest.png", *NAMES[3:]]})
-    assert "--rows 'kind!=n/a'" in cli("inspect", "--data_path", "s", status=2)
+    assert "that count: 'kind!=n/a'" in cli("inspect", "--data_path", "s", status=2)
     assert is_right(mm.read("s", rows="kind!=n/a"))
     assert "no row has the value 'C'" in cli("inspect", "--data_path", "s", "--rows", "kind=A,B,C")
 

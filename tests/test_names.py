@@ -1,7 +1,9 @@
 """One study, written in the many forms that labs use. Each gives the clean study's trials, or a refusal."""
 
+import re
 from pathlib import Path
 
+import h5py
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import pytest
 from scipy.io import savemat
 
 import mindeye_mem as mm
+from mindeye_mem.targets.kinds import _values
 
 CONDITIONS = [
     ("face", "house", "tool"),
@@ -24,6 +27,8 @@ CONDITIONS = [
     ("A", "a", "b"),
     ("run", "walk", "rest"),
     ("None", "Low", "High"),
+    ("alpha", "beta", "gamma"),
+    ("prime", "mask", "target"),
     (-10, 10, 0),
     (0.5, 0.05, 5),
     (45, 90, 135),
@@ -70,6 +75,27 @@ def file_for_each_condition(model, betas, rng):
         path = f"b/{pattern.format(run, name)}"
         volume(f"{path}.nii.gz", betas[rows.index]) if as_volumes else matrix(path, betas[rows.index])
     return "b"
+
+
+def folder_for_each_condition(model, betas, rng):
+    pattern = rng.choice(["{name}/run{run}/betas.nii", "run{run}/{name}/glm/betas.nii", "{name}/Run {run}/a/betas.nii"])
+    for (run, name), rows in model.groupby(["run", "name"]):
+        volume(f"b/{pattern.format(run=run, name=name)}", betas[rows.index])
+    return "b/" + re.sub(r"{\w+}", "*", pattern)
+
+
+def names_beside_the_matrix(model, betas, rng):
+    is_text = not model["name"].str.fullmatch(r"[-.\d]+").all()
+    names = model["name"].to_numpy(str if is_text else float)
+    choice = rng.integers(3)
+    if choice == 0:
+        return pd.DataFrame(betas[model.index], pd.Index(names, name="trial_type"))
+    if choice == 1:
+        np.savez("b.npz", betas=betas[model.index], trial_type=names)
+        return "b.npz"
+    Path("mask.nii").unlink()
+    savemat("b.mat", {"betas": betas[model.index], "trial_type": names.astype(object) if is_text else names})
+    return "b.mat"
 
 
 def listed_files(model, betas, rng):
@@ -130,6 +156,7 @@ FORMS = [
     afni,
     cifti,
     file_with_two_counts,
+    folder_for_each_condition,
 ]
 
 
@@ -181,6 +208,99 @@ def test_any_form_gives_the_clean_trials_or_a_refusal(form, tmp_path, monkeypatc
         for other in [found, *(read(source, table) for table in tables)]:
             assert other is None or np.array_equal(other, betas), conditions
     assert form is file_with_two_counts or set(refused) <= {(1, 2, 3)}  # such a number in a name may be a count
+
+
+@pytest.mark.parametrize("conditions", CONDITIONS, ids=str)
+def test_names_beside_a_matrix_pair_its_rows_or_refuse(conditions):
+    rng = np.random.default_rng(CONDITIONS.index(conditions))
+    events, betas, source = written(names_beside_the_matrix, conditions, rng)
+    found = read(source, events)
+    assert np.array_equal(found, betas) if isinstance(conditions[0], str) else found is None
+
+
+def test_matlabs_newer_files_and_pandas_name_their_rows_too():
+    events, betas = pd.DataFrame({"word": ["cat", "dog", "bus"]}), np.eye(3, 5, dtype=np.float32)
+    with h5py.File("b.mat", "w", userblock_size=512) as file:
+        file["betas"] = betas[[2, 0, 1]].T
+        cells = [
+            file.create_dataset(f"#refs#/{w}", data=np.uint16([[ord(c)] for c in w])) for w in sorted(events["word"])
+        ]
+        for cell in cells:
+            cell.attrs["MATLAB_class"] = np.bytes_("char")
+        file.create_dataset("names", data=[[cell.ref for cell in cells]], dtype=h5py.ref_dtype)
+    with h5py.File("b.h5", "w") as file:
+        file.update({"table/block0_values": betas[[2, 0, 1]], "table/axis1": np.bytes_(["bus", "cat", "dog"])})
+    for name in ("b.mat", "b.h5"):
+        assert np.array_equal(mm.read(name, events=events).betas, betas)
+
+
+def test_a_count_beside_a_matrix_must_rise():
+    events, betas = pd.DataFrame({"run": [1, 1, 1, 1]}), np.eye(4, 5, dtype=np.float32)
+    np.savez("b.npz", betas=betas[[2, 0, 3, 1]], trial=[3, 1, 4, 2])
+    with pytest.raises(mm.InputError, match="Sort them by it"):
+        mm.read("b.npz", events=events)
+    np.savez("b.npz", betas=betas, trial=[1, 2, 3, 4])
+    assert np.array_equal(mm.read("b.npz", events=events).betas, betas)
+
+
+def test_features_go_by_the_names_or_the_count_beside_them():
+    trials = mm.read(betas=np.eye(6, 7), events=pd.DataFrame({"word": ["cat", "dog", "bus"] * 2}))
+    features, order = np.arange(12.0).reshape(6, 2) ** 2, [4, 0, 2, 5, 1, 3]
+    np.savez("count.npz", features=features[order], trial=order)
+    pd.DataFrame(features[order], pd.Index(order, name="trial") + 1, ["a", "b"]).to_csv("count.csv")
+    savemat("names.mat", {"features": features[[2, 0, 1]], "names": np.array(["bus", "cat", "dog"], object)})
+    for name, expected in {"count.npz": features, "count.csv": features, "names.mat": features[[0, 1, 2] * 2]}.items():
+        assert np.array_equal(_values(name, trials), expected)
+    np.savez("gap.npz", features=features, trial=[1, 2, 3, 5, 6, 7])
+    with pytest.raises(mm.InputError, match="numbers its trials"):
+        _values("gap.npz", trials)
+
+
+def test_a_missing_run_is_not_taken_for_another():
+    events, betas = pd.DataFrame({"run": np.arange(8) // 2 + 1}), np.eye(8, 9, dtype=np.float32)
+    for run in (1, 2, 3):
+        matrix(f"b/run-{run}", betas[events["run"] == run])
+    with pytest.raises(mm.InputError, match="--rows 'run!=4', give that"):
+        mm.read(betas="b", events=events)
+    with pytest.raises(mm.InputError, match="runs 1, 2, 3, but the events of 2, 3, 4"):
+        mm.read(betas="b", events=events, rows="run!=1")
+    assert mm.read(betas="b", events=events, rows="run!=4").table["run"].tolist() == [1, 1, 2, 2, 3, 3]
+    with pytest.raises(mm.InputError, match=r"Each of these gives that count: 'run!=1'.*'run!=4'"):
+        mm.read(betas=betas[:6], events=events)
+
+
+def test_numbers_in_names_are_held_against_the_events():
+    betas = np.eye(4, 9, dtype=np.float32)
+    for row, number in enumerate([1, 2, 4, 5]):
+        matrix(f"gaps/trial_{number}", betas[row])
+        matrix(f"codes/trial{row + 1}", betas[row])
+        matrix(f"named/trial_type{[3, 1, 4, 2][row]}", betas[row])
+        matrix(f"blocks/block{row // 2 + 1}", betas[row // 2 * 2 :][:2])
+    coded = pd.DataFrame({"trial_type": [3, 1, 4, 2]})
+    for folder, events, cause in [
+        ("gaps", pd.DataFrame({"trial": [1, 3, 4, 5]}), "skip other numbers"),
+        ("codes", coded, "as in trial_type3"),
+        ("blocks", pd.DataFrame({"run": [2, 2, 1, 1]}), "runs come as 2, 1|may count the runs"),
+    ]:
+        with pytest.raises(mm.InputError, match=cause):
+            mm.read(betas=folder, events=events)
+    for folder, events in [("gaps", pd.DataFrame({"trial": [1, 2, 4, 5]})), ("named", coded)]:
+        assert np.array_equal(mm.read(betas=folder, events=events).betas, betas)
+
+
+def test_logs_with_the_day_first_are_refused_until_the_year_is():
+    for run, (day, month) in enumerate([("30", "09"), ("01", "10")], 1):
+        for name in (f"day_{day}-{month}-2024.csv", f"year_2024-{month}-{day}.csv"):
+            pd.DataFrame({"run": run, "word": ["cat", "dog"]}).to_csv(name, index=False)
+    for events in ("day_*.csv", sorted(Path().glob("day_*.csv"))):
+        with pytest.raises(mm.InputError, match="write the dates as 2024-09-30"):
+            mm.read(betas=np.eye(4, 5), events=events)
+    assert mm.read(betas=np.eye(4, 5), events="year_*.csv").table["run"].tolist() == [1, 1, 2, 2]
+
+
+def test_a_slash_in_a_regressors_name_is_no_folder():
+    events, betas, source = written(spm, ("go/left", "go/right", "stop"), np.random.default_rng(0))
+    assert np.array_equal(read(source, events), betas)
 
 
 def test_spms_headers_give_the_runs_without_events():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fsl_events', 'lone_scans']
 
-# %% ../../nbs/internals/bold/04_lone.ipynb #1a746b11
+# %% ../../nbs/internals/bold/04_lone.ipynb #091141e4
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,12 +16,12 @@ import pandas as pd
 from .scans import Scan, header_tr, scan_at, volume_times
 from ..errors import InputError, listed, note
 from ..files import read_json, read_text
-from ..readers.bids import place_in_time
+from ..readers.bids import entities, place_in_time
 from ..readers.columns import number_of
 from ..readers.run_tables import events_for
 from ..settings.data import BetasConfig
 
-# %% ../../nbs/internals/bold/04_lone.ipynb #37caa132
+# %% ../../nbs/internals/bold/04_lone.ipynb #4a851b7e
 def _lines(path: Path, marks: str = r"\s+") -> list[list[str]]:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return []
@@ -38,7 +38,15 @@ def _is_afni(path: Path) -> bool:
     return path.suffix.lower() == ".1d" or {len(row) for row in rows} != {2}  # two are a volume's label and run
 
 
-def _fsl_table(path: Path) -> pd.DataFrame | None:
+def _conditions(paths: Sequence[Path]) -> list[str]:
+    "The files' names without their subject and place in time, and without a task that all share."
+    tasks = {entities(path).get("task") for path in paths}
+    shared = r"(sub|task)-[^_]+" if len(tasks) == 1 else r"sub-[^_]+"
+    place = rf"(?<![a-z])({shared}|(session|sess?|run)[-_ ]?\d+)"
+    return [re.sub(rf"(?i){place}[-_. ]|[-_. ]?{place}", "", path.stem).strip("_") for path in paths]
+
+
+def _fsl_table(path: Path, condition: str) -> pd.DataFrame | None:
     lines = _lines(path)
     if not lines or any(len(line) != 3 for line in lines):
         return None
@@ -46,13 +54,11 @@ def _fsl_table(path: Path) -> pd.DataFrame | None:
     if table.isna().any(axis=None):
         return None
     table.index = [f"{path.name}, line {line + 1}" for line in table.index]
-    table["trial_type"] = re.sub(r"(?i)(?<![a-z])((sub|task)-[^_]+|(session|sess?|run)[-_]?\d+)", "", path.stem).strip(
-        "_-."
-    )
+    table["trial_type"] = condition
     places = {column: place for column, place in zip(("session", "run"), place_in_time(path)) if place}
     return table[table["weight"] != 0].assign(**places)
 
-# %% ../../nbs/internals/bold/04_lone.ipynb #49cf5e7f
+# %% ../../nbs/internals/bold/04_lone.ipynb #b47de6a2
 def fsl_events(paths: Sequence[Path]) -> pd.DataFrame | None:
     "The events in FSL's files, if that is what these are."
     for path in filter(_is_afni, paths):
@@ -60,20 +66,21 @@ def fsl_events(paths: Sequence[Path]) -> pd.DataFrame | None:
             f"{path} looks like one of AFNI's timing files, with a run's onsets on each line. Give --events a table "
             "with the columns onset, duration and trial_type. For a joined scan, count the onsets from its start."
         )
-    tables = [_fsl_table(path) if path.is_file() else None for path in paths]
+    conditions = _conditions(paths)
+    tables = [_fsl_table(path, condition) if path.is_file() else None for path, condition in zip(paths, conditions)]
     if len(paths) == 1 and tables[0] is None:
         return None
     for path, table in zip(paths, tables):
         if table is None:
             raise InputError(f"Several --events must be FSL's, with three numbers on each line. {path} is not.")
-    if len({(path.stem, place_in_time(path)) for path in paths}) < len(paths):
+    if len(set(zip(conditions, map(place_in_time, paths)))) < len(paths):
         raise InputError(
             f"{listed(paths)} name a condition twice. Put each one's run in its name, as in run2_face.txt."
         )
     events = pd.concat(tables)
     return events.drop(columns="weight") if events["weight"].nunique() == 1 else events
 
-# %% ../../nbs/internals/bold/04_lone.ipynb #93955110
+# %% ../../nbs/internals/bold/04_lone.ipynb #2d7c46b3
 def _volume_labels(path: Path, count: int, config: BetasConfig) -> pd.DataFrame | None:
     "Each volume's label and run; None if the file is a table of events."
     lines = _lines(path, r"[\s,;]+")
@@ -84,7 +91,12 @@ def _volume_labels(path: Path, count: int, config: BetasConfig) -> pd.DataFrame 
         lines = lines[1:]
     if len(lines) != count or any(len(line) != 2 for line in lines):
         raise InputError(f"{path} has no onset column, nor a label and a run for each of the scan's {count} volumes.")
-    return pd.DataFrame(lines, columns=["label", "run"])
+    volumes = pd.DataFrame(lines, columns=["label", "run"])
+    rest = "rest" if volumes["label"].str.lower().eq("rest").any() else "0"
+    at_rest = volumes["label"].str.lower().isin([rest, "n/a"])
+    if at_rest.any():
+        note(f"The {at_rest.sum()} volumes labelled {listed(volumes['label'][at_rest].unique())} are of no trial.")
+    return volumes.assign(label=volumes["label"].mask(at_rest, ""))
 
 
 def _stretches(values: pd.Series) -> pd.Series:
@@ -95,7 +107,7 @@ def _blocks(volumes: pd.DataFrame, tr: float) -> pd.DataFrame:
     "One run's events."
     blocks = volumes.assign(onset=np.arange(len(volumes)) * tr, duration=tr).groupby(_stretches(volumes["label"]))
     events = blocks.agg({"onset": "first", "duration": "sum", "label": "first", "run": "first"})
-    events = events[~events["label"].str.lower().isin(["rest", "0", "n/a"])]
+    events = events[events["label"] != ""]
     return events.set_axis([f"Block {number + 1}" for number in range(len(events))])
 
 # %% ../../nbs/internals/bold/04_lone.ipynb #b5515071

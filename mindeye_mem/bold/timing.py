@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['timed_events']
 
-# %% ../../nbs/internals/bold/05_timing.ipynb #e68fac76
+# %% ../../nbs/internals/bold/05_timing.ipynb #286be1a9
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from .scans import Scan
 from ..errors import InputError, listed, note, warn
 from ..readers.bids import place_in_time
 from ..readers.columns import find_columns, numbers_of, text_of, texts_of
-from ..readers.events import blank_rows, clean_events, label_of
+from ..readers.events import blank_rows, clean_events, label_of, note_blanks
 from ..readers.pairing import own_rows
 from ..readers.pictures import PictureFolder, with_picture_column
 from ..readers.run_tables import joined_cells, named_cells
@@ -149,18 +149,22 @@ def _modelled(events: pd.DataFrame) -> pd.DataFrame:
     within_a_trial = at_a_trial | (events["onset"] < trial_ends.ffill())
     return events[chosen | (as_long & ~is_rest & ~within_a_trial & ("stim_index" not in events))]
 
-# %% ../../nbs/internals/bold/05_timing.ipynb #5924d8bb
+# %% ../../nbs/internals/bold/05_timing.ipynb #4f74b2ad
 def timed_events(scans: Sequence[Scan], subject: Subject, config: BetasConfig, folder: PictureFolder) -> pd.DataFrame:
     "The rows to model, in seconds. `scan_number` counts into `scans`, and `chosen` marks the trials."
     tables = [_scan_cells(scan, scans, subject, config).assign(scan_number=n) for n, scan in enumerate(scans)]
     cells = joined_cells([scan.path for scan in scans], tables)
     events = clean_events(cells, config.changed(columns=with_picture_column(cells, config, folder)[0]), any_order=True)
     events = events.drop(columns="subject", errors="ignore")
+    note_blanks(events, "get no beta.")
     events = events.assign(chosen=~blank_rows(events), duration=events.get("duration", np.nan))
 
     if not events["chosen"].any() or "onset" not in events:
         columns = listed(cells.columns.drop("scan_number"))
         raise InputError(f"Some trials must be left, each with an onset. The events have {columns}.")
+    idle = [scan.path.name for n, scan in enumerate(scans) if n not in set(events["scan_number"][events["chosen"]])]
+    if idle:
+        warn(f"Leaving out {len(idle)} runs, whose events have no trial: {listed(dict.fromkeys(idle))}.")
     untimed = events["chosen"] & events["onset"].isna()
     if untimed.any():
         raise InputError(

@@ -59,21 +59,9 @@ from ..settings.methods import SamplingConfig
 from ..targets.kinds import rows_of
 from ..types import Array, Subject
 
-# %% ../../nbs/internals/decoding/23_api.ipynb #26604cd0
-def _of(trials: Trials, subject: Subject) -> Trials:
-    return trials[trials.table["subject"] == subject]
-
-
-def _sampling(given: dict[str, Any]) -> SamplingConfig:
-    config = SamplingConfig.of(given)
-    foreign = config.departures().keys() - {"average_repeats", "best_of", "encoding", "seed"}
-    if foreign:
-        raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
-    return config
-
-# %% ../../nbs/internals/decoding/23_api.ipynb #6087ab8e
-class Decoder(TrialsEstimator):
-    "Decodes pictures from trials and their history."
+# %% ../../nbs/internals/decoding/23_api.ipynb #1c5cca44
+class _Fitting(TrialsEstimator):
+    "Fits, opens and holds a `FittedDecoder`."
 
     _kind = DecodeConfig
     _decoder: FittedDecoder | None = None
@@ -129,6 +117,32 @@ class Decoder(TrialsEstimator):
             raise self._not_fitted()
         return self._decoder
 
+    def split(self, trials: Trials | None = None) -> Split:
+        "The split that this decoder was fitted with, on `trials` or else on its own data, read again."
+        if trials is None:
+            trials = self._trials or read_again(self._fitted.provenance, need_pictures=bool(self._fitted.target.frozen))
+        return self._fitted.provenance.split(trials)
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        "What was chosen on held-out trials, with a row for each subject."
+        return pd.DataFrame.from_dict(self._fitted.choices, orient="index").rename_axis("subject")
+
+    def _subject(self, subject: Subject | None, trials: Trials | None = None) -> Subject:
+        known = self._fitted.scaler.subjects
+        if trials is not None:
+            check_trials(trials)
+            known = [one for one in known if one in trials.subjects] or known
+        if subject is None and len(known) == 1:
+            return known[0]
+        if not (isinstance(subject, int | np.integer | str) and subject in known):
+            raise InputError(f"Name one of this decoder's subjects: {listed(known)}.")
+        return subject
+
+# %% ../../nbs/internals/decoding/23_api.ipynb #4915d6b2
+class _Answers(_Fitting):
+    "Decodes trials, together or as they come."
+
     def predict(self, trials: Trials) -> Any:
         "Decode each trial: pictures into a `Prediction`, and labels or values into a table. It needs no true ones."
         return predictions(self._fitted.target, self._fitted, trials)
@@ -145,6 +159,33 @@ class Decoder(TrialsEstimator):
         default, and the column none_of_these holds that chance afterwards.
         """
         return identify(self._fitted, trials, gallery, top, absent)
+
+    def live(
+        self,
+        subject: Subject | None = None,
+        gallery: PathLike | Trials | None = None,
+        top: int = 5,
+        mask: Any = None,
+        absent: float = ABSENT,
+    ) -> Live:
+        """A function that decodes one trial at a time, and remembers the earlier ones. A `gallery` is ranked for each.
+
+        Volumes are masked as the training trials were. If those were masked already, give that `mask` here.
+        `absent` is as in `identify`.
+        """
+        return Live(self._fitted, self._subject(subject), gallery, top, mask, absent)
+
+# %% ../../nbs/internals/decoding/23_api.ipynb #61b715cd
+def _sampling(given: dict[str, Any]) -> SamplingConfig:
+    config = SamplingConfig.of(given)
+    foreign = config.departures().keys() - {"average_repeats", "best_of", "encoding", "seed"}
+    if foreign:
+        raise InputError(f"--{min(foreign)} applies to a generator. A decoder borrows its detail from a library.")
+    return config
+
+# %% ../../nbs/internals/decoding/23_api.ipynb #4888f2d0
+class _Pictures(_Fitting):
+    "Reconstructs pictures."
 
     def _renderer(self, trials: Trials, pictures: PathLike | None) -> LibraryRenderer:
         fitted = self._fitted
@@ -174,84 +215,13 @@ class Decoder(TrialsEstimator):
         config = _sampling({"average_repeats": len(trials.labelled) == len(trials)} | sampling)
         write_pictures(self._renderer(trials, pictures), trials, out, config)
 
-    def evaluate(
-        self,
-        trials: Trials,
-        metrics: Sequence[str] | str = QUICK_METRICS,
-        pool: int = POOL,
-        split_by: Sequence[str] | str = (),
-    ) -> pd.DataFrame:
-        "Scores with intervals, also for each value of the columns `split_by`. Pictures get image `metrics` (or `all`)."
-        return evaluate(self._fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run)).scores
+# %% ../../nbs/internals/decoding/23_api.ipynb #6a97397f
+def _of(trials: Trials, subject: Subject) -> Trials:
+    return trials[trials.table["subject"] == subject]
 
-    def result(
-        self,
-        trials: Trials,
-        metrics: Sequence[str] | str = QUICK_METRICS,
-        pool: int = POOL,
-        split_by: Sequence[str] | str = (),
-    ) -> Result:
-        "Those scores as a `Result`, with each trial's answer and posterior, and any maps."
-        fitted = self._fitted
-        with each_warning_once():
-            result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run), with_gain=True)
-            subjects = [one for one in result.trials["subject"].unique().tolist() if fitted.linear[one].encoding]
-            maps = {subject: self.maps(trials, subject=subject) for subject in subjects}
-        voxels = pd.concat(maps, names=["subject"]).reset_index() if maps else pd.DataFrame()
-        return replace(result, voxels=voxels, grids=trials.recording.grids)
-
-    def report(
-        self,
-        trials: Trials,
-        out: PathLike | None = None,
-        metrics: Sequence[str] | str = QUICK_METRICS,
-        pool: int = POOL,
-        split_by: Sequence[str] | str = (),
-    ) -> Path:
-        """Write `report.html`, `metrics.json` and `trials.csv`, and return the first.
-
-        They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
-        """
-        folder = report_folder(self._fitted.provenance, trials, self._home_of_reports(), out)
-        report(self._fitted, trials, folder, metrics, pool, split_by, self._run)
-        return folder / "report.html"
-
-    def split(self, trials: Trials | None = None) -> Split:
-        "The split that this decoder was fitted with, on `trials` or else on its own data, read again."
-        if trials is None:
-            trials = self._trials or read_again(self._fitted.provenance, need_pictures=bool(self._fitted.target.frozen))
-        return self._fitted.provenance.split(trials)
-
-    def _subject(self, subject: Subject | None, trials: Trials | None = None) -> Subject:
-        known = self._fitted.scaler.subjects
-        if trials is not None:
-            check_trials(trials)
-            known = [one for one in known if one in trials.subjects] or known
-        if subject is None and len(known) == 1:
-            return known[0]
-        if not (isinstance(subject, int | np.integer | str) and subject in known):
-            raise InputError(f"Name one of this decoder's subjects: {listed(known)}.")
-        return subject
-
-    def live(
-        self,
-        subject: Subject | None = None,
-        gallery: PathLike | Trials | None = None,
-        top: int = 5,
-        mask: Any = None,
-        absent: float = ABSENT,
-    ) -> Live:
-        """A function that decodes one trial at a time, and remembers the earlier ones. A `gallery` is ranked for each.
-
-        Volumes are masked as the training trials were. If those were masked already, give that `mask` here.
-        `absent` is as in `identify`.
-        """
-        return Live(self._fitted, self._subject(subject), gallery, top, mask, absent)
-
-    @property
-    def choices(self) -> pd.DataFrame:
-        "What was chosen on held-out trials, with a row for each subject."
-        return pd.DataFrame.from_dict(self._fitted.choices, orient="index").rename_axis("subject")
+# %% ../../nbs/internals/decoding/23_api.ipynb #c12409d0
+class _Voxels(_Fitting):
+    "Gives the encoding model's predictions, and their fit."
 
     def responses(self, pictures: Any, subject: Subject | None = None) -> Array:
         """The (pictures, voxels) betas that the encoding model expects, in the betas' units.
@@ -308,6 +278,63 @@ class Decoder(TrialsEstimator):
             write_maps(table, trials.recording.grids.get(subject), trials.recording.simulated, out)
         return table
 
+# %% ../../nbs/internals/decoding/23_api.ipynb #ef867226
+class _Scores(_Voxels):
+    "Scores held-out trials."
+
+    def evaluate(
+        self,
+        trials: Trials,
+        metrics: Sequence[str] | str = QUICK_METRICS,
+        pool: int = POOL,
+        split_by: Sequence[str] | str = (),
+    ) -> pd.DataFrame:
+        "Scores with intervals, also for each value of the columns `split_by`. Pictures get image `metrics` (or `all`)."
+        return evaluate(self._fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run)).scores
+
+    def result(
+        self,
+        trials: Trials,
+        metrics: Sequence[str] | str = QUICK_METRICS,
+        pool: int = POOL,
+        split_by: Sequence[str] | str = (),
+    ) -> Result:
+        "Those scores as a `Result`, with each trial's answer and posterior, and any maps."
+        fitted = self._fitted
+        with each_warning_once():
+            result = evaluate(fitted, trials, metrics, pool, split_by, partial(afresh, run=self._run), with_gain=True)
+            subjects = [one for one in result.trials["subject"].unique().tolist() if fitted.linear[one].encoding]
+            maps = {subject: self.maps(trials, subject=subject) for subject in subjects}
+        voxels = pd.concat(maps, names=["subject"]).reset_index() if maps else pd.DataFrame()
+        return replace(result, voxels=voxels, grids=trials.recording.grids)
+
+    def report(
+        self,
+        trials: Trials,
+        out: PathLike | None = None,
+        metrics: Sequence[str] | str = QUICK_METRICS,
+        pool: int = POOL,
+        split_by: Sequence[str] | str = (),
+    ) -> Path:
+        """Write `report.html`, `metrics.json` and `trials.csv`, and return the first.
+
+        They go into `out`, or else into the run's folder. A decoder that was never saved gets a new folder, `report-1`.
+        """
+        folder = report_folder(self._fitted.provenance, trials, self._home_of_reports(), out)
+        report(self._fitted, trials, folder, metrics, pool, split_by, self._run)
+        return folder / "report.html"
+
+    def plot_retrievals(self, trials: Trials, ax: Axes | None = None) -> Axes:
+        "Draw a few trials' pictures above their top-5 retrievals, with the right one outlined."
+        rows, right = top_retrievals(self._fitted, scorable(self._fitted, trials))
+        ax = plot_pictures(rows, ax, right)
+        ax.set_title("simulated data" if trials.recording.simulated else "", loc="right", fontsize=9)
+        return ax
+
+# %% ../../nbs/internals/decoding/23_api.ipynb #b73f1cde
+class _Probes(_Fitting):
+    "Measures what the answers depend on."
+
     def lag_effects(self, trials: Trials) -> pd.DataFrame:
         "The change in top-1 when each lag is masked at test."
         trials = scorable(self._fitted, trials)
@@ -324,13 +351,6 @@ class Decoder(TrialsEstimator):
         fitted.check(trials)
         return autocorrelation(trials, fitted.scaler, fitted.config.num_past, fitted.history.scope)
 
-    def plot_retrievals(self, trials: Trials, ax: Axes | None = None) -> Axes:
-        "Draw a few trials' pictures above their top-5 retrievals, with the right one outlined."
-        rows, right = top_retrievals(self._fitted, scorable(self._fitted, trials))
-        ax = plot_pictures(rows, ax, right)
-        ax.set_title("simulated data" if trials.recording.simulated else "", loc="right", fontsize=9)
-        return ax
-
     def sensitivity(self, trials: Trials, out: PathLike | None = None) -> Array:
         "How much the embedding depends on each voxel: not its activation. `out` names a file for it as a map."
         values = sensitivity(self._fitted, trials)
@@ -338,6 +358,10 @@ class Decoder(TrialsEstimator):
             meaning = "decoder sensitivity, not activation" + " (simulated)" * trials.recording.simulated
             write_map(values, trials.recording.grids.get(trials.subjects[0]), out, meaning)
         return values
+
+# %% ../../nbs/internals/decoding/23_api.ipynb #8e779afd
+class Decoder(_Answers, _Pictures, _Scores, _Probes):
+    "Decodes pictures from trials and their history."
 
 # %% ../../nbs/internals/decoding/23_api.ipynb #7e75b6a7
 class Ridge(Decoder):

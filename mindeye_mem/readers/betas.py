@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARRAY_SUFFIXES', 'beta_files', 'Counts', 'Betas', 'check_listed', 'read_betas']
 
-# %% ../../nbs/internals/readers/13_betas.ipynb #da4c04ff
+# %% ../../nbs/internals/readers/13_betas.ipynb #17a361df
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
@@ -25,7 +25,7 @@ from ..errors import InputError, listed, note, progress, quiet
 from ..files import natural
 from .axes import as_matrix
 from .bdpy import is_bdpy, read_bdpy
-from .bids import by_run, place_in_time
+from .bids import by_run, check_dates, place_in_time
 from .formats import GLMSINGLE_KEYS, Stored, read_variable
 from mindeye_mem.readers.images import (
     HEADER_SUFFIXES,
@@ -40,17 +40,20 @@ from .masks import HEMISPHERE, BrainMap, hemisphere_of, on_grid
 from .regressors import Regressor, of_trials, regressors_of
 from ..settings.data import DataConfig
 
-# %% ../../nbs/internals/readers/13_betas.ipynb #dc9ea6fb
+# %% ../../nbs/internals/readers/13_betas.ipynb #dd8c609e
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat")
 
 
-def _in_folder(folder: Path) -> list[Path]:
+def _in_folder(folder: Path, conditions: Collection[str]) -> list[Path]:
     files = [file for file in visible_files(folder) if file.name.lower().endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES)]
-    files = sorted((file for file in files if not re.search(r"(^|_)mask[.+]", file.name)), key=natural)
+    in_names = " ".join(value for value in conditions if any(value in file.name.lower() for file in files))
+    of_masks = r"(^|brain_)mask[.+]" if "mask" in in_names else r"(^|_)mask[.+]"
+    files = sorted((file for file in files if not re.search(of_masks, file.name)), key=natural)
     models = [file.name[:6] for file in files if re.match("TYPE[BCD]_", file.name)]
     if models:
         return [file for file in files if file.name.startswith(max(models))]
-    return [file for file in files if re.search(r"(?i)beta|^pe\d+\.", file.name)] or files
+    of_betas = r"^(beta_\d{4}|pe\d+)\." if "beta" in in_names else r"(?i)beta|^pe\d+\."
+    return [file for file in files if re.search(of_betas, file.name)] or files
 
 
 def _of_no_trial(files: Sequence[Path]) -> set[Path]:
@@ -60,9 +63,9 @@ def _of_no_trial(files: Sequence[Path]) -> set[Path]:
     return {file for file, is_trial in zip(single, of_trials(list(single.values()))) if not is_trial}
 
 
-def beta_files(paths: Sequence[Path]) -> list[Path]:
-    "The files of betas among these files, and in these folders."
-    files = [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
+def beta_files(paths: Sequence[Path], conditions: Collection[str] = ()) -> list[Path]:
+    "The files of betas among these files, and in these folders. `conditions` are values of the events, in lower case."
+    files = [file for path in paths for file in (_in_folder(path, conditions) if path.is_dir() else [path])]
 
     # A pattern may match both halves of an image.
     headers = {file for file in files if file.suffix.lower() in HEADER_SUFFIXES}
@@ -271,7 +274,7 @@ def _with_columns(betas: Betas, masks: Sequence[BrainMap]) -> Betas:
     chosen = np.any([on_grid(mask, grid) for mask in masks], axis=0)
     return replace(betas, values=np.ascontiguousarray(betas.values[:, chosen.ravel()]), grid=replace(grid, mask=chosen))
 
-# %% ../../nbs/internals/readers/13_betas.ipynb #ace38756
+# %% ../../nbs/internals/readers/13_betas.ipynb #6e99a4c7
 def check_listed(paths: Sequence[Path]) -> None:
     "Refuse files that were listed in the order of text, where their numbers give another."
     if list(paths) == sorted(paths, key=str) != sorted(paths, key=natural):
@@ -279,6 +282,8 @@ def check_listed(paths: Sequence[Path]) -> None:
             f"{listed((path.name for path in paths), 4)} are sorted as text, not by their numbers. "
             "Put a pattern in quotes, so that the shell leaves it alone."
         )
+    if list(paths) == sorted(paths, key=str):
+        check_dates(paths)
 
 
 def read_betas(

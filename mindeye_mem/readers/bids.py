@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RUN_ENTITIES', 'entities', 'run_entities', 'run_name', 'place_in_time', 'subject_folders', 'chosen_subjects',
-           'no_subject', 'chosen_files', 'by_acquisition', 'in_time_order', 'by_run']
+           'no_subject', 'chosen_files', 'by_acquisition', 'check_dates', 'in_time_order', 'by_run']
 
 # %% ../../nbs/internals/readers/05_bids.ipynb #faaa6972
 import re
@@ -20,7 +20,7 @@ from .tables import read_cells
 from ..settings.data import EventsConfig
 from ..types import Subject, subject_label, subject_text
 
-# %% ../../nbs/internals/readers/05_bids.ipynb #bee9b561
+# %% ../../nbs/internals/readers/05_bids.ipynb #84f272b9
 RUN_ENTITIES = ("ses", "task", "acq", "ce", "rec", "dir", "run")
 
 
@@ -35,8 +35,9 @@ def run_entities(path: Path) -> dict[str, str]:
     "The entities that tell a run from the subject's others. Names like `sess2` and `run3` count too."
     if path.parent.name == "stats":  # FEAT's, within the run's folder
         path = path.parent.parent.parent / f"{path.parent.parent.stem}_{path.name}"
-    text = "/".join(path.parts[-2:]).lower()
-    loose = dict(re.findall(r"(?<![a-z])(ses|run)(?:s|sion)?[-_]?0*(\d+)", text))
+    place = r"(?<![a-z])(ses|run)(?:s|sion)?[-_ ]?0*(\d+)"
+    above = [folder for folder in path.parts[-4:-2] if re.fullmatch(place, folder.lower())]
+    loose = dict(re.findall(place, "/".join([*above, *path.parts[-2:]]).lower()))
     found = loose | entities(path)
     return {key: found[key] for key in RUN_ENTITIES if key in found}
 
@@ -163,7 +164,25 @@ def _by_number(files: Sequence[Path], config: EventsConfig) -> list[Path] | None
         return None
     return [keys[key] for key in sorted(keys)]
 
-# %% ../../nbs/internals/readers/05_bids.ipynb #a562b336
+# %% ../../nbs/internals/readers/05_bids.ipynb #fe62fce9
+def check_dates(files: Sequence[Path]) -> None:
+    "Refuse files without runs or sessions, if the dates in their names may give another order."
+    pattern = r"(?<!\d)(?:(\d\d?)[-._](\d\d?)[-._]20|(\d\d)[-.](\d\d)[-.]|(\d\d)(\d\d)20)(\d\d)(?!\d)"
+    found = [re.search(pattern, "/".join(file.parts[-2:])) for file in files]
+    dates = [[int(number) for number in date.groups() if number] for date in found if date]
+    has_year_first = all(re.search(r"(?<!\d)20\d\d[-._]?[01]\d[-._]?[0-3]\d", str(file)) for file in files)
+    if len(dates) < len(files) or has_year_first or any(map(run_name, files)):
+        return
+    day_first = [(year, month, day) for day, month, year in dates]
+    month_first = [(year, month, day) for month, day, year in dates]
+    for reading in (day_first, month_first):
+        if all(1 <= month <= 12 and 1 <= day <= 31 for _, month, day in reading) and reading != sorted(reading):
+            raise InputError(
+                f"The dates in {listed((file.name for file in files), 4)} may give another order than the names do. "
+                "Put each file's run in its name, as in run-1; or write the dates as 2024-09-30."
+            )
+
+# %% ../../nbs/internals/readers/05_bids.ipynb #ce74e694
 def in_time_order(files: Iterable[Path], config: EventsConfig) -> list[Path]:
     "The chosen files in time order."
     files = chosen_files(files, config)
@@ -173,6 +192,7 @@ def in_time_order(files: Iterable[Path], config: EventsConfig) -> list[Path]:
         if homes:
             ordered = by_acquisition(files, homes[0], config) or ordered
     if ordered is not None:
+        check_dates(ordered)
         return ordered
     if _dates_are_unclear(files):
         sessions = sorted({place_in_time(file)[0] for file in files})
@@ -186,11 +206,13 @@ def in_time_order(files: Iterable[Path], config: EventsConfig) -> list[Path]:
         "or list one subject's files in their order."
     )
 
-# %% ../../nbs/internals/readers/05_bids.ipynb #7937e179
+# %% ../../nbs/internals/readers/05_bids.ipynb #d5bb9c0d
 def by_run(files: Iterable[Path], config: EventsConfig) -> list[Path]:
     "The files of each run, with the runs in time order."
     runs: dict[str, list[Path]] = {}
     for file in sorted(files, key=natural):
         runs.setdefault(run_name(file), []).append(file)
     named = {own[0].parent / f"{name}_betas": own for name, own in runs.items()}
-    return [file for run in (in_time_order(named, config) if len(named) > 1 else named) for file in named[run]]
+    ordered = [file for run in (in_time_order(named, config) if len(named) > 1 else named) for file in named[run]]
+    check_dates(ordered)
+    return ordered

@@ -46,7 +46,7 @@ def _cells(path: Path) -> pd.DataFrame:
     cells = cells.fillna("").map(str.strip)
     return cells.loc[(cells != "").any(axis=1), (cells != "").any()]
 
-# %% ../../nbs/internals/readers/20_features.ipynb #d1bb5747
+# %% ../../nbs/internals/readers/20_features.ipynb #cc1f88fc
 def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) -> pd.DataFrame:
     "The numbers in a text table. A first column of names, or one that is named as one of `keys`, is the index."
     if path.stat().st_size > 2**28:
@@ -57,14 +57,22 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
     first_row = cells.iloc[0]
     names = [f"column {number + 1}" for number in range(cells.shape[1])]
     counts_columns = _counts(first_row[first_row != ""]) or first_row.tolist() in (["0"], ["", "0"])
-    if _is_text(first_row).any() or (counts_columns and len(cells) != trials):
+    is_named_row = (  # as in a file of word vectors
+        len(first_row) > 1
+        and len(cells) != trials + 1
+        and _is_text(cells.iloc[:, 0]).sum() == len(cells)
+        and first_row[1:].map(number_of).notna().all()
+        and not _counts(first_row[1:])
+        and first_row.iloc[0].lower() not in map(str.lower, keys)
+    )
+    if (_is_text(first_row).any() and not is_named_row) or (counts_columns and len(cells) != trials):
         names = first_row.tolist()
         cells = cells[1:]
 
     key = next((key for key in keys if key.lower() == names[0].lower()), None)
     first = cells.iloc[:, 0]
     counts_rows = _counts(first)
-    if counts_rows and names[0].lower() == "trial":
+    if names[0].lower() == "trial" and not _is_text(first).any():
         key = "trial"
     if not key and (_is_text(first).sum() > len(first) / 2 or not (names[0] or counts_rows)):
         key = names[0] or "the first column"
@@ -91,7 +99,7 @@ def read_feature_table(path: Path, keys: Collection[str] = (), trials: int = 0) 
     named = cells.set_axis([f"{path}: {name}" for name in names], axis=1)
     return pd.DataFrame(named.apply(_as_numbers, has_decimal_commas=commas).to_numpy(np.float32), index)
 
-# %% ../../nbs/internals/readers/20_features.ipynb #ab2c7db9
+# %% ../../nbs/internals/readers/20_features.ipynb #9f34bdc1
 def _key_column(index: pd.Index, events: pd.DataFrame, source: object) -> pd.Series:
     if index.name in events:
         return events[index.name]
@@ -123,5 +131,8 @@ def rows_by_key(table: pd.DataFrame, events: pd.DataFrame, source: object) -> Ar
         return np.asarray(table)
     if index.has_duplicates:
         twice = index[index.duplicated()].unique()
-        raise InputError(f"{source} has several rows whose {keys.name} is {listed(twice)}. Keep one of each.")
+        raise InputError(
+            f"{source} has several rows whose {keys.name} is {listed(twice)}. Keep one of each; or give a row for each "
+            "trial, in the events' order."
+        )
     return np.asarray(table.set_axis(index).reindex(wanted))

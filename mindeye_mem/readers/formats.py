@@ -22,7 +22,7 @@ from ..errors import InputError, listed, reading
 from ..files import protect
 from ..types import Array
 
-# %% ../../nbs/internals/readers/07_formats.ipynb #2b46f125
+# %% ../../nbs/internals/readers/07_formats.ipynb #83252e0d
 class _Variable(NamedTuple):
     shape: tuple[int, ...]
     load: Callable[[], Any]
@@ -33,7 +33,7 @@ def _in_memory(array: Array) -> _Variable:
     return _Variable(array.shape, lambda: array)
 
 
-def _npy_header(file: Any) -> tuple[tuple[int, ...], bool]:
+def npy_header(file: Any) -> tuple[tuple[int, ...], bool]:
     "The shape of a `.npy` file's array, and whether it is a pickle."
     npy: Any = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -43,7 +43,7 @@ def _npy_header(file: Any) -> tuple[tuple[int, ...], bool]:
 
 def _npy(path: Path, trust: bool) -> dict[str, _Variable]:
     with path.open("rb") as file:
-        shape, pickled = _npy_header(file)
+        shape, pickled = npy_header(file)
     if not pickled:
         return {"": _Variable(shape, partial(np.load, path, mmap_mode="r"), in_parts=True)}
     if not trust:
@@ -61,7 +61,7 @@ def _npz(path: Path) -> dict[str, _Variable]:
             return archive[key]
 
     with zipfile.ZipFile(path) as archive:
-        shapes = {name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()}
+        shapes = {name.removesuffix(".npy"): npy_header(archive.open(name))[0] for name in archive.namelist()}
     return {key: _Variable(shape, partial(load, key)) for key, shape in shapes.items()}
 
 # %% ../../nbs/internals/readers/07_formats.ipynb #bf371f52

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Parts', 'find_parts']
 
-# %% ../../nbs/internals/readers/18_parts.ipynb #068b2063
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/internals/readers/18_parts.ipynb #ec44d164
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -96,7 +96,7 @@ class Parts:
         "A part in memory, or its first path, or None."
         return self.given.get(role, next(iter(self.paths.get(role, [])), None))
 
-# %% ../../nbs/internals/readers/18_parts.ipynb #6e00429e
+# %% ../../nbs/internals/readers/18_parts.ipynb #bc8610a6
 def _as_pieces(betas: Any) -> Sequence[Any]:
     is_list = isinstance(betas, list | tuple) and len(betas) > 0
     return betas if is_list and (is_image(betas[0]) or np.ndim(betas[0]) > 1) else [betas]
@@ -111,8 +111,10 @@ def _no_betas(folder: Path) -> InputError:
     )
 
 
-def find_parts(config: DataConfig, subject: Subject, given: Mapping[str, Any]) -> Parts:
-    "The parts of one subject's study, apart from those that are `given` in memory."
+def find_parts(
+    config: DataConfig, subject: Subject, given: Mapping[str, Any], conditions: Collection[str] = ()
+) -> Parts:
+    "The parts of one subject's study, apart from those that are `given` in memory. See `beta_files` for `conditions`."
     root = Path(config.data_path or ".").expanduser()
     if root.is_file():
         config = config.changed(betas=root.name)
@@ -135,7 +137,7 @@ def find_parts(config: DataConfig, subject: Subject, given: Mapping[str, Any]) -
         raise _no_betas(parts.folder)
 
     if "betas" not in given:
-        files = beta_files(parts.paths["betas"])
+        files = beta_files(parts.paths["betas"], conditions)
         files = [file for file in files if entities(file).get("sub") == str(subject)] or files
         parts.beta_files = chosen_files(files, config) if len(files) > 1 or config.bids_task else files
         if parts.one("mask") is None and _is_spm(files[0].parent):

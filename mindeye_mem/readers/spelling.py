@@ -18,8 +18,9 @@ import pandas as pd
 from .columns import texts_of
 from .pictures import name_parts
 
-# %% ../../nbs/internals/readers/15_spelling.ipynb #ab723857
+# %% ../../nbs/internals/readers/15_spelling.ipynb #e2211dce
 def _words(text: str, loosely: bool) -> list[str]:
+    text = text.replace("\N{DIVISION SLASH}", "/")  # which a regressor has, to tell it from a folder
     if loosely:
         text = re.sub(r"(?<![\d.,])0+(?=\d)|(?<=[^\W_])-(?=[^\W_])|_", " ", text.casefold())
     return re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+|" + (r"\S" if loosely else "."), text)

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/internals/readers/19_study.ipynb #6e3aad2e
+# %% ../../nbs/internals/readers/19_study.ipynb #7e1fa52b
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,24 @@ import pandas as pd
 from ..data.making import make_trials
 from ..data.stimuli import Stimuli, merge_copies, picture_folder
 from ..data.trials import Trials
-from ..errors import InputError, listed, note, reading, warn
+from ..errors import InputError, listed, note, quiet, reading, warn
 from ..files import cache_folder, natural, read_json, read_text
 from .axes import as_pictures
+from .beside import row_names, vectors_in
 from .betas import Betas, Counts, read_betas
 from .bids import entities, in_time_order, place_in_time, run_name
 from .columns import named_like, role_of, texts_of
-from .events import blank_rows, clean_events
+from .events import blank_rows, clean_events, note_blanks
 from .formats import read_array
 from .images import is_image
 from .masks import read_mask
-from .names import columns_in, file_name, paired_by_name
-from .order import clock_column, is_sorted_by_condition, run_order
+from .names import columns_in, file_names, paired_by_name
+from .order import clock_column, is_sorted_by_condition, run_index, run_order
 from .pairing import allowed_counts, own_rows, readings, rows_with_betas, subject_of, with_pieces
 from .parts import Parts, find_parts
 from .pictures import PictureFolder, from_array, from_files, name_parts, with_picture_column
 from .run_tables import event_cells
-from .spelling import is_counting
+from .spelling import is_counting, spelt_values
 from ..settings.data import DataConfig
 from ..types import Array, Subject
 
@@ -115,20 +117,39 @@ def _check_used(config: DataConfig, parts: Parts, betas: Betas, has_table: bool)
     if flags:
         warn(f"No effect on this kind of file: {listed(flags)}.")
 
-# %% ../../nbs/internals/readers/19_study.ipynb #a79a1da1
+# %% ../../nbs/internals/readers/19_study.ipynb #ee675dcc
+def _like_a_files_role(events: pd.DataFrame) -> set[str]:
+    "The events' values that hold a word by which files are chosen."
+    columns = [column.drop_duplicates() for _, column in events.select_dtypes(exclude=["number", "bool"]).items()]
+    alike = [column[texts_of(column).str.contains("beta|mask", case=False)] for column in columns]
+    return {value.lower() for column in alike for value in spelt_values(column)}
+
+
 def _betas(parts: Parts, config: DataConfig, events: pd.DataFrame | None, picture_counts: Sequence[int]) -> Betas:
     "`picture_counts` are the lengths of the arrays of pictures, which may be one for each trial."
     counts = Counts({sum(picture_counts)} - {0}, set())
     if events is not None:
-        names = [file_name(file) for file in parts.beta_files]
+        names = file_names(parts.beta_files)
         counts = allowed_counts(events, columns_in(names, events) if len(names) > 1 else ())
     counts.in_a_piece.update(picture_counts)
     masks = [parts.given["mask"]] if "mask" in parts.given else parts.paths.get("mask", [])
     return read_betas(parts.beta_files or parts.given["betas"], config, counts, [read_mask(mask) for mask in masks])
 
-# %% ../../nbs/internals/readers/19_study.ipynb #c8c08cbc
+# %% ../../nbs/internals/readers/19_study.ipynb #d615b915
 def _lines(files: Sequence[Path]) -> list[str]:
     return [line.strip().replace("\\", "/") for file in files for line in read_text(file).split("\n") if line.strip()]
+
+
+def _with_vectors(betas: Betas, parts: Parts, config: DataConfig) -> Betas:
+    "The betas, with what lies beside them in their files, or with the index of their DataFrame."
+    tables = [vectors_in(file, size, config.trust) for file, size in betas.pieces if not betas.in_cells]
+    frames = parts.given.get("betas", [])
+    if [len(frame) for frame in frames if isinstance(frame, pd.DataFrame)] == [size for _, size in betas.pieces]:
+        tables = [frame.index.to_frame(index=False) for frame in frames]
+    if not tables or not all(table.size for table in tables):
+        return betas
+    vectors = pd.concat(tables, join="inner", ignore_index=True).rename(columns=str)
+    return replace(betas, labels=betas.labels.reset_index(drop=True).combine_first(vectors))
 
 
 def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: DataConfig) -> list[str]:
@@ -138,10 +159,13 @@ def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: Data
         if len(names) != len(betas.values):
             raise InputError(f"--betas_order lists {len(names)} names, for {len(betas.values)} betas.")
         return names
+    if "stim_file" in events and "stimulus_name" in betas.labels:
+        return list(texts_of(betas.labels["stimulus_name"]))
+    own_names = row_names(betas.labels, events)
+    if own_names is not None:
+        return list(own_names)
     if "stim_file" not in events:
         return []
-    if "stimulus_name" in betas.labels:
-        return list(texts_of(betas.labels["stimulus_name"]))
     homes = {parts.folder, *(file.parent for file in parts.beta_files)} if config.data_path else set()
     nearby = sorted({file for home in homes for file in home.glob("*label*.txt")}, key=natural)
     of_runs = in_time_order([file for file in nearby if file.match("*run-*label.txt")], config)
@@ -156,16 +180,28 @@ def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: Data
         )
     return names
 
-# %% ../../nbs/internals/readers/19_study.ipynb #f171a841
-def _check_labels(betas: Betas, events: pd.DataFrame) -> None:
+# %% ../../nbs/internals/readers/19_study.ipynb #120cab4f
+def _check_labels(betas: Betas, events: pd.DataFrame, has_own_events: bool) -> None:
+    otherwise = "Leave out --events, to use the betas' own columns" if has_own_events else "Mend the one that is wrong"
     for name, stored in betas.labels.items() if len(betas.labels) == len(events) else ():
         for column in named_like(role_of(name) or str(name), events.columns):
             pairs = pd.DataFrame({"stored": stored.to_numpy(), "events": events[column].to_numpy()}).drop_duplicates()
             if len(pairs) > pairs.nunique(dropna=False).max():
                 raise InputError(
                     f"The betas' own {name!r} disagrees with the events' {column!r}, so their rows are in another "
-                    "order. Leave out --events, to use the betas' own columns; or put the events in the betas' order."
+                    f"order. {otherwise}; or put the events in the betas' order."
                 )
+
+
+def _check_own_count(betas: Betas, events: pd.DataFrame) -> None:
+    clock = clock_column(betas.labels) if len(betas.labels) == len(events) else ""
+    if clock and (clock != "onset" or "run" in events):
+        in_runs = betas.labels[clock].groupby(run_index(events))
+        if ((in_runs.diff() < 0) & (betas.labels[clock] != in_runs.transform("first"))).any():
+            raise InputError(
+                f"The betas' own {clock!r} falls within a run, so their rows are not in time order. Sort them by it. "
+                "If they are in the events' order all the same, give --betas_order none."
+            )
 
 
 def _is_by_hand(parts: Parts, config: DataConfig) -> bool:
@@ -176,6 +212,9 @@ def _is_by_hand(parts: Parts, config: DataConfig) -> bool:
 
 
 def _paired(events: pd.DataFrame, betas: Betas, parts: Parts, config: DataConfig) -> tuple[pd.DataFrame, Betas]:
+    has_own_events = bool(betas.labels.size)
+    if config.betas_order != "none" and (parts.one("events") is not None or not has_own_events):
+        betas = _with_vectors(betas, parts, config)
     named = betas
     names = [] if config.betas_order == "none" else _listed_names(betas, events, parts, config)
     has_names = names or betas.regressors or (parts.beta_files and not betas.in_cells)
@@ -183,8 +222,10 @@ def _paired(events: pd.DataFrame, betas: Betas, parts: Parts, config: DataConfig
         as_events = config.betas_order == "condition"
         named = paired_by_name(readings(events), betas, config, names, _is_by_hand(parts, config), as_events)
     events = rows_with_betas(events, named)
-    if config.betas_order != "none" and named.values is betas.values:
-        _check_labels(betas, events)
+    if config.betas_order != "none":
+        _check_labels(named, events, has_own_events)
+        if not _by_condition(events, config):
+            _check_own_count(named, events)
     if named is betas or not _by_condition(events, config):
         events = with_pieces(events, named, by_key="," in config.betas_key)
     return events, named
@@ -230,7 +271,7 @@ def _pictures(
         warn(f"The pictures in {folder.path} are not used. {events.attrs.get('missing', 'No events name them.')}")
     return None, np.asarray(events.get("stim_index", np.full(len(events), -1)))
 
-# %% ../../nbs/internals/readers/19_study.ipynb #a98637a8
+# %% ../../nbs/internals/readers/19_study.ipynb #bee66ea3
 def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
     columns = {str(name): values.to_numpy() for name, values in events.items() if name not in ("subject", "chosen")}
     if "chosen" in events and not events["chosen"].all():
@@ -238,17 +279,6 @@ def _timeline_columns(events: pd.DataFrame) -> dict[str, Array]:
     if "subject" in events and events["subject"].nunique() > 1:
         columns["subject_given"] = events["subject"].to_numpy()
     return columns
-
-
-def _note_blanks(events: pd.DataFrame) -> None:
-    ruled_out = len(events) - len(readings(events)[1])
-    reasons = {
-        "--rows or the blank column rules out": ruled_out,
-        "name no picture": blank_rows(events).sum() - ruled_out,
-    }
-    for reason, count in reasons.items():
-        if count:
-            note(f"Of {len(events)} trials, the {count} that {reason} are not decoded. They serve as history.")
 
 
 def _found(parts: Parts, events: pd.DataFrame, config: DataConfig) -> dict[str, str]:
@@ -259,7 +289,7 @@ def _found(parts: Parts, events: pd.DataFrame, config: DataConfig) -> dict[str, 
         found |= {key: text for key, text in read_json(method).items() if key in ("method", "mixing") and text}
     return found
 
-# %% ../../nbs/internals/readers/19_study.ipynb #4ac3e304
+# %% ../../nbs/internals/readers/19_study.ipynb #fcda5c4a
 def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = True, **given: Any) -> Trials:
     "One subject of a study. `given` may hold `betas`, `stimuli` and `mask` in memory, and `events` as a DataFrame."
     parts = find_parts(config, subject, given)
@@ -269,6 +299,10 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
 
     cells = _event_cells(parts, config)
     events = None if cells is None else _cleaned(cells, parts, config, folder)
+    conditions = set() if events is None else _like_a_files_role(events)
+    if conditions:
+        with quiet():
+            parts = find_parts(config, subject, given, conditions)
     arrays = _picture_arrays(source, config, events)
     betas = _betas(parts, config, events, [len(array) for array in arrays])
     if events is None and betas.labels.size:
@@ -283,7 +317,7 @@ def read_study(config: DataConfig, subject: Subject = 1, need_pictures: bool = T
     stimuli, images = _pictures(events, arrays, folder, config, required=need_pictures and source is not None)
     if stimuli is not None:
         images = merge_copies(stimuli, images, cache_folder(config.cache_dir))
-    _note_blanks(events)
+    note_blanks(events, "are not decoded. They serve as history.")
     by_condition = _by_condition(events, config)
     events = events.assign(image=images)
     values = betas.values

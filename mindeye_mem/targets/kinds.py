@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rows_of', 'with_target', 'left_out']
 
-# %% ../../nbs/internals/targets/10_kinds.ipynb #e48c65bb
+# %% ../../nbs/internals/targets/10_kinds.ipynb #f9bf7889
 import itertools
 import os
 import re
@@ -23,6 +23,7 @@ from ..data.derived import marked_blank
 from ..data.trials import Trials, relabelled
 from ..errors import InputError, listed, note, reading, warn
 from ..files import natural, user_path
+from ..readers.beside import row_names, vectors_in
 from ..readers.columns import numbers_of, text_of, texts_of
 from ..readers.features import read_feature_table, rows_by_key
 from ..readers.formats import read_array
@@ -32,7 +33,7 @@ from .scales import Scale
 from .target import Pictures, Target
 from ..types import Array
 
-# %% ../../nbs/internals/targets/10_kinds.ipynb #74f64887
+# %% ../../nbs/internals/targets/10_kinds.ipynb #6c4eb191
 def _table_in(path: Path, trials: Trials) -> pd.DataFrame | Array:
     suffix = path.suffix.lower()
     keys = trials.table.columns.drop("image")
@@ -44,13 +45,37 @@ def _table_in(path: Path, trials: Trials) -> pd.DataFrame | Array:
             "of those. Labels go in a column of the events."
         )
     rows = read_array(path, "features")
-    if suffix == ".npz":
-        with reading(path), np.load(path) as archive:
-            for key in keys.intersection(list(archive)):
-                return pd.DataFrame(
-                    rows if len(rows) == len(archive[key]) else rows.T, pd.Index(archive[key], name=key)
-                )
+    for matrix in (rows, rows.T) if rows.ndim == 2 else ():
+        vectors = vectors_in(path, len(matrix))
+        places = vectors.filter(["subject", "session", "run"])
+        if places.size and pd.MultiIndex.from_frame(places).is_monotonic_increasing:  # which names no row
+            vectors = vectors.drop(columns=places.columns)
+        own = [vectors[key] for key in keys.intersection(vectors.columns)] + [row_names(vectors, trials.table)]
+        names = max((vector for vector in own if vector is not None), key=pd.Series.nunique, default=None)
+        if names is not None:
+            return pd.DataFrame(matrix, pd.Index(names))
     return rows
+
+
+def _by_trial(table: pd.DataFrame, trials: Trials, path: Path) -> pd.DataFrame:
+    "Rows that are numbered as trials, in the order of those numbers."
+    table = table.set_axis(numbers_of(pd.Series(table.index)))
+    table = table.sort_index() if table.index.is_unique else table
+    own_count = _in_file_order(trials).get("trial_given", [])
+    if not ((np.diff(table.index) == 1).all() or np.array_equal(table.index, own_count)):
+        raise InputError(
+            f"{path} numbers its trials {listed(f'{number:g}' for number in table.index)}. Expected each of the "
+            f"study's {len(trials)} trials once, counted from 0 or 1, or as the events' own column trial counts them."
+        )
+    return table
+
+
+def _in_file_order(trials: Trials) -> pd.DataFrame:
+    "The trials' table, in the order of the events' file, which may have been sorted by condition."
+    table = trials.table.reset_index(drop=True)
+    if "row_in_file" not in table:
+        return table
+    return table.iloc[np.lexsort((table["row_in_file"], pd.factorize(table["subject"])[0]))]
 
 
 def _once_each(trials: Trials) -> str:
@@ -64,7 +89,7 @@ def _from_file(path: Path, trials: Trials) -> Array:
     key = table.index.name if isinstance(table, pd.DataFrame) else None
     if key not in (None, "trial"):
         return rows_by_key(table, trials.table, path)
-    rows = _values(np.asarray(table), trials)
+    rows = _values(np.asarray(_by_trial(table, trials, path) if key else table), trials)
     column = "" if key else _once_each(trials)
     if column:
         raise InputError(
@@ -72,15 +97,7 @@ def _from_file(path: Path, trials: Trials) -> Array:
             f"Save their names with them: as a first column {column}, or np.savez(file, features=rows, "
             f"{column}=names). If they are in the order of the trials, count them so, under the name trial."
         )
-    return _in_table_order(rows, trials)
-
-
-def _in_table_order(rows: Array, trials: Trials) -> Array:
-    "A file's rows follow the events' file, which may have been sorted by condition."
-    if "row_in_file" not in trials.table:
-        return rows
-    in_file_order = np.lexsort((trials.table["row_in_file"], pd.factorize(trials.table["subject"])[0]))
-    return np.asarray(rows[np.argsort(in_file_order)])
+    return np.asarray(rows[np.argsort(_in_file_order(trials).index)])
 
 
 def _values(target: Any, trials: Trials) -> Array:
