@@ -72,6 +72,37 @@ def test_true_labels_and_the_choice_of_trials_change_no_answer(models):
     assert np.allclose(some.filter(like="probability of"), whole[5::9], atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_baseline_for_each_run_is_no_gain_from_the_neighbours(seed):
+    betas, events = study(weights={0: 1}, seed=seed)
+    betas += 2 * np.random.default_rng(9).normal(size=(8, 30))[events["run"]]
+    model = fitted(betas, events)
+    result = model.result(mm.read(betas=betas, events=events)[360:])
+    assert model.choices["standardised"][1]
+    assert result.gain["low"][0] <= 0
+    assert "z-scoring each run where that helped" in result.methods
+
+
+@pytest.mark.parametrize("gaps", [[2, 2, 4, 2, 6], [2, 2, 2, 30]], ids=["dropped rows", "rests"])
+def test_the_trace_follows_the_onsets(gaps):
+    betas, events = study(weights={0: 1, 2: 0.7}, onsets=np.resize(gaps, 480).cumsum())
+    trials = mm.read(betas=betas, events=events)
+    trace = mm.cross_validate(mm.Encoding(context="none"), trials, target="label", folds=4).earlier.set_index("lag")
+    assert np.allclose(trace["weight"][[1, 2]], [0, 0.7], atol=0.2)
+
+
+def test_a_result_names_features_by_their_trials_and_keeps_numbered_labels():
+    betas, events = study(weights={0: 3})
+    trials = mm.read(betas=betas, events=events.assign(label=5 * events["label"]))
+    features = np.random.default_rng(0).normal(size=(6, 4))[events["label"]]
+    result = mm.cross_validate(mm.Encoding(), trials, target=features, folds=2, lags=0)
+    assert np.array_equal(features[result.trials["true"]], features)
+    assert np.array_equal(result.posterior.idxmax(axis=1), result.trials["decoded"])
+
+    result = mm.cross_validate(mm.Encoding(), trials, target="label", folds=2, lags=0)
+    pd.testing.assert_series_equal(mm.load(result.save("saved")).maps()["preferred"], result.maps()["preferred"])
+
+
 def test_lags_follow_the_onsets_across_rests_and_dropped_rows():
     gaps = np.random.default_rng(1).choice([2, 2, 12], 480)
     betas, events = study(onsets=gaps.cumsum())

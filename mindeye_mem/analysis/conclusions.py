@@ -198,7 +198,7 @@ def _group_notes(subjects: Sequence[SubjectFolds]) -> list[str]:
         text if len(some) == len(subjects) else f"Subject {listed(some, 20)}: {text}" for text, some in whose.items()
     ]
 
-# %% ../../nbs/internals/analysis/04_conclusions.ipynb #325dae63
+# %% ../../nbs/internals/analysis/04_conclusions.ipynb #5133fc39
 def _voxels(one: SubjectFolds) -> pd.DataFrame:
     "Each voxel's R² over all held-out trials, and its tuning in the mean of the folds' models."
     fits = one.fits[""]
@@ -219,7 +219,10 @@ def fold_phrase(plans: Sequence[Plan], by: Any, config: CrossValidationConfig) -
     if not isinstance(by, str) or by.strip().lower() not in ("auto", "run"):
         held = f"each {by}" if isinstance(by, str) else f"what {by!r} chose"
     selection = f", with the {config.voxels:,} best voxels by {config.select_by} in each" * bool(config.voxels)
-    return f"cross-validation in {len(plan.folds)} folds that held out {held}{selection}"
+    test = f"; a subject's p-value is from {config.permutations:,} permutations of the held-out targets"
+    return (
+        f"cross-validation in {len(plan.folds)} folds that held out {held}{selection}{test * bool(config.permutations)}"
+    )
 
 
 def conclude_folds(subjects: Sequence[SubjectFolds], config: CrossValidationConfig, has_encoding_model: bool) -> Result:
@@ -243,7 +246,10 @@ def conclude_folds(subjects: Sequence[SubjectFolds], config: CrossValidationConf
     if config.lags and has_encoding_model:
         sentences.append(trace_verdict(earlier))
     if len(gain):
-        sentences.append(f"Does using it help decoding? {gain_verdict(gain, any(map(has_alike_neighbours, plans)))}")
+        answer = gain_verdict(gain, any(map(has_alike_neighbours, plans)))
+        if answer.startswith("Yes") and len(earlier) and not (earlier["p"] < 0.05).any():
+            answer += " As no trace was found, that may come from noise that neighbours share, such as drift."
+        sentences.append(f"Does using it help decoding? {answer}")
     return Result(
         verdict="\n".join(sentences),
         notes=notes,

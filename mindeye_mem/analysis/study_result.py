@@ -286,7 +286,7 @@ def _trace(without_history: _ArmResult, parts: Split, lags: int) -> tuple[pd.Dat
             return trace_table(trials, []), f"{TRACE_QUESTION} Not measured, as cross-validation refuses: {refusal}"
     return result.earlier, trace_verdict(result.earlier)
 
-# %% ../../nbs/internals/analysis/07_study_result.ipynb #168eec45
+# %% ../../nbs/internals/analysis/07_study_result.ipynb #14074672
 def conclude(
     study: StudyConfig, config: DecodeConfig, whole: Split, splits: Mapping[Path, Split], folder: Path
 ) -> Study:
@@ -312,7 +312,9 @@ def conclude(
 
     first = next(iter(splits.values()))
     folds = f"cross-validation in {study.folds} folds" if study.folds else f"{len(table):,} trials of the test split"
-    made = how_made(config, Pictures(), whole.train, f"{folds}, as the mean of {study.seeds} seeds")
+    made = how_made(
+        config, Pictures(), whole.train, folds + f", as the mean of {study.seeds} seeds" * (study.seeds > 1)
+    )
     result = Study(
         scores,
         table.assign(**{arm: values.mean(0) for arm, values in hits.items()}),

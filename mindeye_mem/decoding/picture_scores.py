@@ -132,7 +132,7 @@ def window_subsets(in_window: Array) -> dict[str, Array]:
         "trials whose image is not in their window": ~in_window,
     }
 
-# %% ../../nbs/internals/decoding/14_picture_scores.ipynb #74d34c01
+# %% ../../nbs/internals/decoding/14_picture_scores.ipynb #ec885732
 _SHARED_ORDER = "the runs show their pictures in much the same order, so chance is what the time in the run gives"
 
 
@@ -183,7 +183,10 @@ def picture_scores(
         rank=outranking(scores, true_column) + 1,
         retrieved=gallery.names[scores.argmax(1)],
     )
+    table = table.assign(true=table["image"], decoded=table["retrieved"], top1=table[TOP1])  # as for every target
     probabilities = (outputs.scores * outputs.trust[:, None]).softmax(1).numpy() if fitted.calibrated else None
+    if probabilities is not None:
+        table["probability"] = probabilities.max(1)
     held = HeldOut(trials, gallery.images, scores, posterior=probabilities)
     return [labels(trials) | row for row in rows], with_events(table, trials), held
 

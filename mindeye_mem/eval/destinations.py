@@ -16,8 +16,11 @@ from ..errors import InputError, note
 from .result import Result, read_result, write_result
 from ..files import PathLike, check_output, read_json, user_path
 
-# %% ../../nbs/internals/eval/18_destinations.ipynb #e27817ee
+# %% ../../nbs/internals/eval/18_destinations.ipynb #89c5b7a7
 def _over(result: Result, earlier: Result) -> Result:
+    if result.scores["pool"].fillna(0).iloc[0] != earlier.scores["pool"].fillna(0).iloc[0]:
+        lines = dict.fromkeys(earlier.verdict.splitlines() + result.verdict.splitlines()[:1])
+        result, earlier = replace(earlier, verdict="\n".join(lines)), result
     figures = pd.concat([result.scores, earlier.scores], ignore_index=True).astype({"value": float, "pool": float})
     keys = ["subject", "scored", "metric"]
     skipped = figures["value"].isna()

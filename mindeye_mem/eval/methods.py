@@ -21,7 +21,7 @@ from ..settings.decoder import FitConfig
 from ..targets.frozen import feature_net_of
 from ..targets.target import Pictures, Target
 
-# %% ../../nbs/internals/eval/16_methods.ipynb #e4e9bdb4
+# %% ../../nbs/internals/eval/16_methods.ipynb #6990bf29
 _ENCODING = (
     "a voxelwise encoding model (ridge regression, averaged over receptive fields and regularisation strengths by "
     "marginal likelihood, with a shrinkage estimate of the noise covariance)"
@@ -36,7 +36,10 @@ def _estimator(config: FitConfig, has_run_model: bool) -> str:
         "run": ", together with each trial's neighbours in its run",
         "past": ", together with the trials before each trial",
     }.get(History.of(config).context if config.has_encoding_model and has_run_model else "none", "")
-    return f"{network}{linear}{context}, with the preset {config.preset}"
+    scaling = ", after z-scoring each run where that helped" * History.of(config).may_standardise
+    if History.of(config).standardise_runs:
+        scaling = ", after z-scoring each run"
+    return f"{network}{linear}{context}{scaling}, with the preset {config.preset}"
 
 
 def _features(config: FitConfig | None, target: Target) -> str:
@@ -58,7 +61,8 @@ def _betas(trials: Trials) -> str:
     recording = trials.recording
     fewest, most = min(recording.voxels.values()), max(recording.voxels.values())
     voxels = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    origin = [source_names(trials).get("betas", ""), recording.found.get("method", "").rstrip(".")]
+    files = dict.fromkeys(source_names(trials).get("betas", "").split(", "))
+    origin = [", ".join(files), recording.found.get("method", "").rstrip(".")]
     known = "; ".join(filter(None, origin))
     return f"{'simulated ' * recording.simulated}single-trial betas of {voxels} voxels" + f" ({known})" * bool(known)
 

@@ -37,38 +37,45 @@ def with_events(table: pd.DataFrame, trials: Trials) -> pd.DataFrame:
     events = trials.table.drop(columns=own, errors="ignore").set_axis(table.index)
     return table.join(events.rename(columns={name: f"{name} (events)" for name in table}))
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #e1454017
-def _trial_columns(fold: HeldOut, target: Target, pool: int) -> dict[str, Any]:
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #0d6543b5
+def _names(folds: Sequence[HeldOut], target: Target, candidates: Array) -> Array:
+    "What the tables call these candidates. A row of features goes by the first held-out trial that has it."
+    if target.rows is None or target.labels is not None:
+        return target.names(target.source(folds[0].trials), candidates)
+    first_trials = pd.concat([fold.trials.table for fold in folds]).groupby("image")["trial"].min()
+    return np.asarray(first_trials.loc[candidates])
+
+
+def _trial_columns(fold: HeldOut, folds: Sequence[HeldOut], target: Target, pool: int) -> dict[str, Any]:
     trials = fold.trials
     if target.scale:
         decoded, uncertainty = np.asarray(fold.values).T
         true = target.values[trials.images]
         errors = {"error": -fold.outcomes(pool), "signed_error": target.scale.difference(decoded, true)}
         return {"true": true, "decoded": decoded, "uncertainty": uncertainty, **errors}
-    source = target.source(trials)
     columns = {
-        "true": target.names(source, trials.images),
-        "decoded": target.names(source, fold.candidates[fold.scores.argmax(1)]),
+        "true": _names(folds, target, trials.images),
+        "decoded": _names(folds, target, fold.candidates[fold.scores.argmax(1)]),
         "rank": outranking(fold.scores, fold.true, tolerance=0) + 1,
         "pool": min(pool, len(fold.candidates)),
         "top1": fold.outcomes(pool),
     }
     return columns if fold.posterior is None else columns | {"probability": fold.posterior.max(1)}
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #65f2ed74
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #3d0b5aba
 def trial_table(folds: Sequence[HeldOut], target: Target, pool: int) -> pd.DataFrame:
     "A row for each held-out trial, fold after fold."
     tables = []
     for number, fold in enumerate(folds, 1):
         place = fold.trials.table[["subject", "trial", "session", "run"]]
-        tables.append(with_events(place.assign(fold=number, **_trial_columns(fold, target, pool)), fold.trials))
+        tables.append(with_events(place.assign(fold=number, **_trial_columns(fold, folds, target, pool)), fold.trials))
     return pd.concat(tables)
 
 
 def posterior_table(folds: Sequence[HeldOut], target: Target) -> pd.DataFrame | None:
     "The same rows, with each candidate's probability; nothing if there are none, or over 2**25."
     candidates = np.unique(np.concatenate([fold.candidates for fold in folds]))
-    names = target.scale.grid if target.scale else target.names(target.source(folds[0].trials), candidates)
+    names = target.scale.grid if target.scale else _names(folds, target, candidates)
     if folds[0].posterior is None or len(names) * sum(len(fold.trials) for fold in folds) > 2**25:
         return None
     tables = []

@@ -33,7 +33,7 @@ from ..readers.images import map_suffix
 from ..types import Array, Subject, subject_label
 from ..upgrade import upgraded_gain
 
-# %% ../../nbs/internals/eval/17_result.ipynb #a261220f
+# %% ../../nbs/internals/eval/17_result.ipynb #98f13496
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     "Scores on held-out trials, with all that goes with them."
@@ -95,14 +95,19 @@ class Result:
     def plot_gain(self, ax: Axes | None = None) -> Axes:
         "Draw each context's gain over decoding each trial alone. Above 0 is better."
         if not len(self.gain):
-            raise InputError("The gain was not measured. It needs an encoding model with a memory, and `lags` above 0.")
+            raise InputError(
+                "This result has no gain. `cross_validate` gives it, for an encoding model with a memory, "
+                "and `lags` above 0."
+            )
         rows = self.gain[self.gain["context"] != "none"]
         return plot_scores(rows.assign(scored=rows["context"].map(CONTEXTS), chance=0), ax)
 
     def maps(self, out: PathLike | None = None, subject: Subject | None = None) -> pd.DataFrame:
         "One subject's row for each voxel: its held-out R², and its tuning. The new folder `out` gets each as a map."
         if not len(self.voxels):
-            raise InputError("This result has no maps. They need an encoding model, on all voxels.")
+            raise InputError(
+                "This result has no maps. `cross_validate` and `result` give them, for an encoding model on all voxels."
+            )
         subjects = self.voxels["subject"].unique().tolist()
         subject = subjects[0] if subject is None and len(subjects) == 1 else subject
         if subject is None or subject not in subjects:
@@ -217,7 +222,7 @@ def _read_csv(path: Path, text_columns: Sequence[str]) -> pd.DataFrame:
     table = table.replace(r"^'(?=\s*[=+\-@])", "", regex=True)
     return table.assign(subject=table["subject"].map(subject_label)) if "subject" in table else table
 
-# %% ../../nbs/internals/eval/17_result.ipynb #500ad65c
+# %% ../../nbs/internals/eval/17_result.ipynb #e9c394dc
 def write_result(result: Result, folder: Path) -> None:
     "Write a result's files into a `folder` that may hold others."
     large = {"trials": result.trials, "voxels": result.voxels}
@@ -237,7 +242,9 @@ def write_result(result: Result, folder: Path) -> None:
     small["figures"] = result.scores.astype({"pool": "Int64"}).to_dict("records")
     text_columns = {name: _text_columns(table) for name, table in large.items()}
     tests = {"p_value": result.p_value, "null": result.null.tolist()}
-    write_json(folder / "metrics.json", {**result.about, **told, **tests, **small, "text_columns": text_columns})
+    labels = {name: column.cat.categories.tolist() for name, column in result.voxels.select_dtypes("category").items()}
+    types = {"text_columns": text_columns, "labels": labels}
+    write_json(folder / "metrics.json", {**result.about, **told, **tests, **small, **types})
 
 
 def read_result(folder: Path) -> Result:
@@ -251,7 +258,8 @@ def read_result(folder: Path) -> Result:
         trials, voxels, counts = (
             _read_csv(folder / f"{name}.csv", text_columns.get(name, [])) for name in ("trials", "voxels", "confusion")
         )
-        voxels = voxels.astype({name: "category" for name in text_columns.get("voxels", []) if name != "subject"})
+        for name, labels in saved.pop("labels", {}).items():
+            voxels[name] = pd.Categorical(voxels[name].astype(object), labels)
         confusion = counts.pivot_table("trials", "true", "decoded", "sum", sort=False) if len(counts) else None
         posterior = None
         if (folder / "posterior.npz").exists():

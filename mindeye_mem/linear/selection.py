@@ -30,7 +30,7 @@ from .refit import neighbour_weights, refit, slot_sums
 from .run import LAGS, RunModel
 from .validation import SignalSpace, ValidationResult, best_shrinkage
 
-# %% ../../nbs/04_training/04_context.ipynb #967e23fe
+# %% ../../nbs/04_training/04_context.ipynb #eec038cf
 @dataclass(frozen=True)
 class Selection:
     "What held-out trials say of one way to scale the responses."
@@ -42,6 +42,7 @@ class Selection:
     run_model: RunModel | None = None
     around: Neighbourhoods | None = None  # of the training trials
     waiting: list[float] = field(default_factory=list)  # the gain in top-1 by waiting one trial, and two
+    has_trace: bool = False  # whether neighbours share patterns, and not just noise
 
     @property
     def context(self) -> str:
@@ -69,11 +70,11 @@ def with_prior(model: RunModel, shares: Tensor, space: SignalSpace, new_pictures
     is_known_set = not new_pictures and len(candidates) <= 200
     return replace(model, variances=space.variances.cpu(), candidates=candidates[: len(candidates) * is_known_set])
 
-# %% ../../nbs/04_training/04_context.ipynb #67865f24
+# %% ../../nbs/04_training/04_context.ipynb #326b60ea
 def _run_model(
     problem: EncodingProblem, alone: ValidationResult, rows: np.ndarray, around: Neighbourhoods, gap: float
-) -> tuple[RunModel, float]:
-    "The run model without its prior, and the largest t value of anything that it takes from neighbours."
+) -> tuple[RunModel, float, float]:
+    "The run model without its prior, and the largest t values of its neighbours' weights and of its noise."
     runs = []
     for fold, result, space, signals in zip(problem.folds, alone.folds, alone.spaces, alone.signals):
         held = around.part(fold.held_out)
@@ -82,7 +83,7 @@ def _run_model(
     lag_weights, weights_t = fit_lag_weights(runs)
     autocovariance, noise_t = fit_autocovariance(runs, lag_weights)
     model = RunModel(lag_weights, autocovariance, torch.tensor(gap), torch.zeros(0), torch.zeros(0, 0))
-    return model, float(torch.cat([weights_t[LAGS != 0], noise_t]).abs().max())
+    return model, float(weights_t[LAGS != 0].abs().max()), float(noise_t.abs().max())
 
 # %% ../../nbs/04_training/04_context.ipynb #bc659c41
 def _held_out_signals(
@@ -118,7 +119,7 @@ def _refitted(
         spaces.append(second.space)
     return ValidationResult(folds, spaces)
 
-# %% ../../nbs/04_training/04_context.ipynb #40c9b2c3
+# %% ../../nbs/04_training/04_context.ipynb #62f7cc37
 def choose_context(problem: EncodingProblem, selection: Selection, history: History) -> Selection:
     "Steps 2 and 3, from the `selection` of step 1."
     alone = selection.best
@@ -130,8 +131,8 @@ def choose_context(problem: EncodingProblem, selection: Selection, history: Hist
     train = windows.trials
     gap = usual_gap(train)
     around = neighbourhoods(train, history, gap)
-    model, largest_t = _run_model(problem, alone, train.rows, around, gap)
-    if model.own_weight < 0.05 or largest_t < (3 if is_free else 2):
+    model, weights_t, noise_t = _run_model(problem, alone, train.rows, around, gap)
+    if model.own_weight < 0.05 or max(weights_t, noise_t) < (3 if is_free else 2):
         return selection
 
     refitted = _refitted(problem, selection, around, model)
@@ -148,7 +149,9 @@ def choose_context(problem: EncodingProblem, selection: Selection, history: Hist
     if len(by_context) == 1:
         return selection
     gains = [result.top1 - past.top1 for result in waiting]
-    return replace(selection, by_context=by_context, run_model=model, around=around, waiting=gains)
+    return replace(
+        selection, by_context=by_context, run_model=model, around=around, waiting=gains, has_trace=weights_t > 3
+    )
 
 # %% ../../nbs/04_training/04_context.ipynb #d91ae969
 def _gains_differ(windows: Windows) -> bool:
@@ -157,25 +160,28 @@ def _gains_differ(windows: Windows) -> bool:
     deviations = [windows.at(rows).std(0).mean().item() for rows in samples if len(rows) >= SHORTEST_RUN]
     return max(deviations, default=0) > 1.5 * min(deviations, default=0)
 
-# %% ../../nbs/04_training/04_context.ipynb #de544240
+# %% ../../nbs/04_training/04_context.ipynb #9fe05719
 def select(problem: EncodingProblem, train: Trials, scaler: Scaler, history: History) -> Selection:
     "The context, and whether runs are standardised."
     plain, standardised = (
         CleanedTrials.unfiltered(train, scaler, History(), standardise, problem.device) for standardise in (False, True)
     )
     first = choose_context(problem, fit_alone(problem, standardised if history.standardise_runs else plain), history)
-    if not history.may_standardise or first.best.losses.mean() <= LEAST_GAIN:
+    alone = first.by_context["none"]
+    to_beat = first.best.losses if first.has_trace else alone.losses
+    if not history.may_standardise or to_beat.mean() <= LEAST_GAIN:
         return first
 
-    alone = first.by_context["none"]
     signals = [
         (standardised.windows.at(train.rows[fold.held_out]) - result.fit.mean) @ space.to_signal
         for fold, result, space in zip(problem.folds, alone.folds, alone.spaces)
     ]
     quick = ValidationResult(alone.folds, alone.spaces, signals)
-    if quick.losses.mean() > first.best.losses.mean() - LEAST_GAIN and not _gains_differ(plain.windows):
+    if quick.losses.mean() > to_beat.mean() - LEAST_GAIN and not _gains_differ(plain.windows):
         return first
     second = fit_alone(problem, standardised)
     if second.best.losses.mean() < alone.losses.mean():
         second = choose_context(problem, second, history)
-    return second if improves_on(second.best.losses, first.best.losses, problem.held_out_images) else first
+    if not improves_on(second.best.losses, to_beat, problem.held_out_images):
+        return first
+    return first if improves_on(first.best.losses, second.best.losses, problem.held_out_images) else second
