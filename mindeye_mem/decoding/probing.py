@@ -29,14 +29,16 @@ from ..models.losses import unit
 from ..models.memory import Filter
 from ..types import Array, Subject
 
-# %% ../../nbs/internals/decoding/13_probing.ipynb #1612fef6
+# %% ../../nbs/internals/decoding/13_probing.ipynb #5460d371
 def top1_hits(fitted: FittedDecoder, trials: Trials, pool: int = POOL, lags: bool = False) -> Array:
     "Each labelled trial's top-1, in row 0. With `lags`, row k holds it with lag k masked."
     images, true_column = np.unique(trials.images, return_inverse=True)
     all_lags = np.arange(1, fitted.history.num_past + 1)
-    keeps = [all_lags != masked for masked in ([0, *all_lags] if lags else [0])]
-    by_mask = gallery_scores(open_gallery(fitted, trials), trials, keeps)
-    return np.stack([top_k(outranking(scores, true_column), len(images), pool) for scores in by_mask])
+    only_runs = fitted.network is None and not any(model.cleaner.lag_filter for model in fitted.linear.values())
+    masked = np.r_[0, np.where(only_runs & (all_lags > OWN), 0, all_lags)] if lags else [0]  # a run model reads no more
+    distinct, places = np.unique(masked, return_inverse=True)
+    by_mask = gallery_scores(open_gallery(fitted, trials), trials, [all_lags != lag for lag in distinct])
+    return np.stack([top_k(outranking(scores, true_column), len(images), pool) for scores in by_mask])[places]
 
 
 def lag_table(

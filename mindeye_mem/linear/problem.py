@@ -33,6 +33,30 @@ def noise_sample(count: int) -> Array:
         return np.ones(count, bool)
     return np.arange(count) % (count // 40) < 100
 
+# %% ../../nbs/internals/linear/07_problem.ipynb #a2c78353
+class Responses(Protocol):
+    "The training trials' responses, in some state of cleaning."
+
+    def in_blocks(self) -> Iterator[tuple[Array, Tensor]]:
+        "Positions among the trials, and their (trials, voxels) responses."
+
+
+def _read(
+    source: Responses, picture_index: Tensor, kept: Array, held_out: Array, voxels: int
+) -> tuple[Tensor, Tensor, Totals]:
+    "The (trials, voxels) responses of the `kept` trials, those of the `held_out` ones, and the totals of the others."
+    device = picture_index.device
+    parts = [(chosen, torch.empty(chosen.sum(), voxels, device=device)) for chosen in (kept, held_out)]
+    others = Totals.zeros(int(picture_index.max()) + 1, voxels, device)
+    for positions, block in source.in_blocks():
+        for chosen, responses in parts:
+            in_block = np.flatnonzero(chosen[positions])
+            places: Array = np.flatnonzero(chosen).searchsorted(positions[in_block])
+            responses[places] = block[send(in_block, device)]
+        is_other = ~(kept[positions] | held_out[positions])
+        others.add(picture_index[positions[is_other]], block[is_other])
+    return parts[0][1], parts[1][1], others
+
 # %% ../../nbs/internals/linear/07_problem.ipynb #c8577ba5
 def _fitted_fields(
     train: Trials, picture_index: Array, features: Features, scaler: Scaler, device: torch.device
@@ -56,15 +80,8 @@ def _components(fields: Fields, features: Tensor, order: Array) -> list[Tensor]:
             whole[rows] = part
     return components
 
-# %% ../../nbs/internals/linear/07_problem.ipynb #3feace93
+# %% ../../nbs/internals/linear/07_problem.ipynb #15b1a42f
 ALL_TRIALS = -1
-
-
-class Responses(Protocol):
-    "The training trials' responses, in some state of cleaning."
-
-    def in_blocks(self) -> Iterator[tuple[Array, Tensor]]:
-        "Positions among the trials, and their (trials, voxels) responses."
 
 
 class Projected(NamedTuple):
@@ -77,7 +94,7 @@ class Projected(NamedTuple):
     weights: Tensor  # (components, coordinates), if they were kept
     trial_patterns: Tensor  # (trials, coordinates), of every training trial
 
-
+# %% ../../nbs/internals/linear/07_problem.ipynb #04b997c1
 class EncodingProblem:
     "One subject's labelled training trials, with the `features` of their pictures in the order of first showing."
 
@@ -122,35 +139,14 @@ class EncodingProblem:
             for fitted in self.fitted_trials
         ]
         self.voxels = scaler.width
-        self._last_read: dict[Responses, tuple[Tensor, Totals]] = {}
 
-    def _read(self, source: Responses) -> tuple[Tensor, Totals]:
-        "The responses of the trials in memory, and the totals of the others."
-        if source in self._last_read:
-            return self._last_read[source]
-        self._last_read = {}  # before the next are read, so that only one set takes memory
-        voxels = self.voxels
-        responses = torch.empty(self.in_memory.sum(), voxels, device=self.device)
-        others = Totals.zeros(self.picture_count, voxels, self.device)
-        row_in_memory = self.in_memory.cumsum() - 1
-        for positions, block in source.in_blocks():
-            kept = self.in_memory[positions]
-            responses[row_in_memory[positions[kept]]] = block[kept]
-            others.add(self.picture_index[positions[~kept]], block[~kept])
-        self._last_read[source] = (responses, others)
-        return responses, others
-
-    def fit_voxels(self, source: Responses, fold: int = ALL_TRIALS) -> VoxelFit:
-        "The regressions, without that fold's held-out trials."
-        responses, others = self._read(source)
-        fitted = self.fitted_trials[fold][self.in_memory]
-        if fitted.all():
-            self._last_read = {}  # the residuals will take their place
-        else:
-            responses = responses[fitted]
-        return fit_voxels(
+    def _regressions(self, source: Responses, fold: int) -> tuple[VoxelFit, Tensor]:
+        "That fold's regressions, and its (held-out trials, voxels) responses."
+        fitted = self.fitted_trials[fold]
+        responses, held_out, others = _read(source, self.picture_index, self.in_memory & fitted, ~fitted, self.voxels)
+        voxels = fit_voxels(
             self.regressors[fold],
-            self.picture_index[self.in_memory][fitted],
+            self.picture_index[self.in_memory & fitted],
             responses,
             self.new_pictures,
             other_trials=others,
@@ -159,6 +155,11 @@ class EncodingProblem:
             overwrite=True,
             with_weights=fold == ALL_TRIALS or len(self.scored_pictures) < self.picture_count,
         )
+        return voxels, held_out
+
+    def fit_voxels(self, source: Responses, fold: int = ALL_TRIALS) -> VoxelFit:
+        "The regressions, without that fold's held-out trials."
+        return self._regressions(source, fold)[0]
 
     def pattern_fit(self, voxels: VoxelFit, fold: int = ALL_TRIALS) -> PatternFit:
         "That fold's patterns, with the noise of up to 6,000 of its residuals."
@@ -185,8 +186,8 @@ class EncodingProblem:
         "Each fold's fit, with its held-out trials."
         results = []
         for number, fold in enumerate(self.folds):
-            fit = self.pattern_fit(self.fit_voxels(source, number), number)
-            responses = self._read(source)[0][fold.held_out[self.in_memory]]
+            voxels, responses = self._regressions(source, number)
+            fit = self.pattern_fit(voxels, number)
             candidates = send(self.scored_pictures.searchsorted(fold.candidates), self.device)
             shown = self.picture_index[fold.held_out]
             results.append(FoldResult(fit, responses - fit.mean, shown, candidates, fit.patterns[shown]))
