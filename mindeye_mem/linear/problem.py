@@ -33,7 +33,7 @@ def noise_sample(count: int) -> Array:
         return np.ones(count, bool)
     return np.arange(count) % (count // 40) < 100
 
-# %% ../../nbs/internals/linear/07_problem.ipynb #a2c78353
+# %% ../../nbs/internals/linear/07_problem.ipynb #dea3d37f
 class Responses(Protocol):
     "The training trials' responses, in some state of cleaning."
 
@@ -53,8 +53,8 @@ def _read(
             in_block = np.flatnonzero(chosen[positions])
             places: Array = np.flatnonzero(chosen).searchsorted(positions[in_block])
             responses[places] = block[send(in_block, device)]
-        is_other = ~(kept[positions] | held_out[positions])
-        others.add(picture_index[positions[is_other]], block[is_other])
+        is_other = send(~(kept | held_out)[positions], device)
+        others.add(picture_index[send(positions, device)][is_other], block[is_other])
     return parts[0][1], parts[1][1], others
 
 # %% ../../nbs/internals/linear/07_problem.ipynb #c8577ba5
