@@ -234,6 +234,12 @@ def test_matlabs_newer_files_and_pandas_name_their_rows_too():
         assert np.array_equal(mm.read(name, events=events).betas, betas)
 
 
+def test_a_row_without_a_label_may_have_any_name_beside_it():
+    betas = np.eye(4, 5, dtype=np.float32)
+    np.savez("b.npz", betas=betas, names=["face", "fixation", "house", "face"])
+    assert np.array_equal(mm.read("b.npz", events=pd.DataFrame({"kind": ["face", None, "house", "face"]})).betas, betas)
+
+
 def test_a_count_beside_a_matrix_must_rise():
     events, betas = pd.DataFrame({"run": [1, 1, 1, 1]}), np.eye(4, 5, dtype=np.float32)
     np.savez("b.npz", betas=betas[[2, 0, 3, 1]], trial=[3, 1, 4, 2])

@@ -21,7 +21,7 @@ from .columns import find_columns, text_of
 from .events import blank_rows
 from ..types import Subject, subject_label
 
-# %% ../../nbs/internals/readers/17_pairing.ipynb #3dc4393a
+# %% ../../nbs/internals/readers/17_pairing.ipynb #e72b82ad
 def _sizes(events: pd.DataFrame, *columns: str) -> list[int]:
     "How many rows each value of these columns has."
     return list(events.reindex(columns=columns, fill_value=1).groupby(list(columns), sort=False).size())
@@ -76,7 +76,7 @@ def _check_numbers(events: pd.DataFrame, betas: Betas) -> None:
     numbers = [int(re.findall(r"\d+", f"0 {name.stem}")[-1]) for name, _ in betas.pieces]
     in_order = list(events["run"].unique()) if "run" in events else []
     is_nameless = all(re.fullmatch(r"(piece|cell) \d+", str(name)) for name, _ in betas.pieces)
-    if numbers != in_order and sorted(numbers) == sorted(in_order) and not (is_nameless or any(runs)):
+    if numbers == sorted(in_order) != in_order and not (is_nameless or any(runs)):
         raise InputError(
             f"The betas are numbered {listed(numbers, 12)}, and the events' runs come as {listed(in_order, 12)}. "
             "Put the events' runs in the order of the betas, and number them so."

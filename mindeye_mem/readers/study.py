@@ -135,7 +135,7 @@ def _betas(parts: Parts, config: DataConfig, events: pd.DataFrame | None, pictur
     masks = [parts.given["mask"]] if "mask" in parts.given else parts.paths.get("mask", [])
     return read_betas(parts.beta_files or parts.given["betas"], config, counts, [read_mask(mask) for mask in masks])
 
-# %% ../../nbs/internals/readers/19_study.ipynb #d615b915
+# %% ../../nbs/internals/readers/19_study.ipynb #b461d8e8
 def _lines(files: Sequence[Path]) -> list[str]:
     return [line.strip().replace("\\", "/") for file in files for line in read_text(file).split("\n") if line.strip()]
 
@@ -152,6 +152,13 @@ def _with_vectors(betas: Betas, parts: Parts, config: DataConfig) -> Betas:
     return replace(betas, labels=betas.labels.reset_index(drop=True).combine_first(vectors))
 
 
+def _are_in_order(names: Sequence[str], events: pd.DataFrame) -> bool:
+    "Whether these are the rows' own names. A row without a value may have any."
+    columns = columns_in(names, events) if len(names) == len(events) else {}
+    values = {column: spelt_values(events[column]) for column in columns}
+    return any(((values[column] == found) | (values[column] == "")).all() for column, found in columns.items())
+
+
 def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: DataConfig) -> list[str]:
     "A name for each beta, if a list gives them."
     if parts.paths.get("betas_order"):
@@ -162,7 +169,7 @@ def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: Data
     if "stim_file" in events and "stimulus_name" in betas.labels:
         return list(texts_of(betas.labels["stimulus_name"]))
     own_names = row_names(betas.labels, events)
-    if own_names is not None:
+    if own_names is not None and not _are_in_order(list(own_names), events):
         return list(own_names)
     if "stim_file" not in events:
         return []
