@@ -149,7 +149,7 @@ def _modelled(events: pd.DataFrame) -> pd.DataFrame:
     within_a_trial = at_a_trial | (events["onset"] < trial_ends.ffill())
     return events[chosen | (as_long & ~is_rest & ~within_a_trial & ("stim_index" not in events))]
 
-# %% ../../nbs/internals/bold/05_timing.ipynb #4f74b2ad
+# %% ../../nbs/internals/bold/05_timing.ipynb #2f31c786
 def timed_events(scans: Sequence[Scan], subject: Subject, config: BetasConfig, folder: PictureFolder) -> pd.DataFrame:
     "The rows to model, in seconds. `scan_number` counts into `scans`, and `chosen` marks the trials."
     tables = [_scan_cells(scan, scans, subject, config).assign(scan_number=n) for n, scan in enumerate(scans)]
@@ -162,7 +162,8 @@ def timed_events(scans: Sequence[Scan], subject: Subject, config: BetasConfig, f
     if not events["chosen"].any() or "onset" not in events:
         columns = listed(cells.columns.drop("scan_number"))
         raise InputError(f"Some trials must be left, each with an onset. The events have {columns}.")
-    idle = [scan.path.name for n, scan in enumerate(scans) if n not in set(events["scan_number"][events["chosen"]])]
+    with_trials = set(events["scan_number"][events["chosen"]])
+    idle = [scan.path.name for number, scan in enumerate(scans) if number not in with_trials]
     if idle:
         warn(f"Leaving out {len(idle)} runs, whose events have no trial: {listed(dict.fromkeys(idle))}.")
     untimed = events["chosen"] & events["onset"].isna()

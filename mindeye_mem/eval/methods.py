@@ -21,7 +21,7 @@ from ..settings.decoder import FitConfig
 from ..targets.frozen import feature_net_of
 from ..targets.target import Pictures, Target
 
-# %% ../../nbs/internals/eval/16_methods.ipynb #6990bf29
+# %% ../../nbs/internals/eval/16_methods.ipynb #e15e8a3f
 _ENCODING = (
     "a voxelwise encoding model (ridge regression, averaged over receptive fields and regularisation strengths by "
     "marginal likelihood, with a shrinkage estimate of the noise covariance)"
@@ -31,13 +31,14 @@ _ENCODING = (
 def _estimator(config: FitConfig, has_run_model: bool) -> str:
     linear = _ENCODING if config.parts.linear == "encoding" else "ridge regression, ranked by centred cosine similarity"
     network = f"a network (design {config.design}, memory {config.memory}) beside " * bool(config.parts.network)
+    history = History.of(config)
     context = {
         "auto": ", together with each trial's neighbours in its run where held-out training trials supported it",
         "run": ", together with each trial's neighbours in its run",
         "past": ", together with the trials before each trial",
-    }.get(History.of(config).context if config.has_encoding_model and has_run_model else "none", "")
-    scaling = ", after z-scoring each run where that helped" * History.of(config).may_standardise
-    if History.of(config).standardise_runs:
+    }.get(history.context if config.has_encoding_model and has_run_model else "none", "")
+    scaling = ", after z-scoring each run where that helped" * history.may_standardise
+    if history.standardise_runs:
         scaling = ", after z-scoring each run"
     return f"{network}{linear}{context}{scaling}, with the preset {config.preset}"
 

@@ -6,8 +6,8 @@
 __all__ = ['TOP1', 'with_events', 'trial_table', 'posterior_table', 'chance_by_trial', 'outcome_scores', 'score_sentence',
            'confusion_of', 'readable_scores', 'outcome_sections']
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #63ee4386
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #939e5d07
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,16 +37,16 @@ def with_events(table: pd.DataFrame, trials: Trials) -> pd.DataFrame:
     events = trials.table.drop(columns=own, errors="ignore").set_axis(table.index)
     return table.join(events.rename(columns={name: f"{name} (events)" for name in table}))
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #0d6543b5
-def _names(folds: Sequence[HeldOut], target: Target, candidates: Array) -> Array:
-    "What the tables call these candidates. A row of features goes by the first held-out trial that has it."
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #5082f309
+def _namer(folds: Sequence[HeldOut], target: Target) -> Callable[[Array], Array]:
+    "What gives candidates their names in the tables. A row of features goes by the first held-out trial that has it."
     if target.rows is None or target.labels is not None:
-        return target.names(target.source(folds[0].trials), candidates)
+        return partial(target.names, target.source(folds[0].trials))
     first_trials = pd.concat([fold.trials.table for fold in folds]).groupby("image")["trial"].min()
-    return np.asarray(first_trials.loc[candidates])
+    return lambda candidates: np.asarray(first_trials.loc[candidates])
 
 
-def _trial_columns(fold: HeldOut, folds: Sequence[HeldOut], target: Target, pool: int) -> dict[str, Any]:
+def _trial_columns(fold: HeldOut, names: Callable[[Array], Array], target: Target, pool: int) -> dict[str, Any]:
     trials = fold.trials
     if target.scale:
         decoded, uncertainty = np.asarray(fold.values).T
@@ -54,28 +54,29 @@ def _trial_columns(fold: HeldOut, folds: Sequence[HeldOut], target: Target, pool
         errors = {"error": -fold.outcomes(pool), "signed_error": target.scale.difference(decoded, true)}
         return {"true": true, "decoded": decoded, "uncertainty": uncertainty, **errors}
     columns = {
-        "true": _names(folds, target, trials.images),
-        "decoded": _names(folds, target, fold.candidates[fold.scores.argmax(1)]),
+        "true": names(trials.images),
+        "decoded": names(fold.candidates[fold.scores.argmax(1)]),
         "rank": outranking(fold.scores, fold.true, tolerance=0) + 1,
         "pool": min(pool, len(fold.candidates)),
         "top1": fold.outcomes(pool),
     }
     return columns if fold.posterior is None else columns | {"probability": fold.posterior.max(1)}
 
-# %% ../../nbs/internals/eval/14_outcomes.ipynb #3d0b5aba
+# %% ../../nbs/internals/eval/14_outcomes.ipynb #c157b7cc
 def trial_table(folds: Sequence[HeldOut], target: Target, pool: int) -> pd.DataFrame:
     "A row for each held-out trial, fold after fold."
+    names = _namer(folds, target)
     tables = []
     for number, fold in enumerate(folds, 1):
         place = fold.trials.table[["subject", "trial", "session", "run"]]
-        tables.append(with_events(place.assign(fold=number, **_trial_columns(fold, folds, target, pool)), fold.trials))
+        tables.append(with_events(place.assign(fold=number, **_trial_columns(fold, names, target, pool)), fold.trials))
     return pd.concat(tables)
 
 
 def posterior_table(folds: Sequence[HeldOut], target: Target) -> pd.DataFrame | None:
     "The same rows, with each candidate's probability; nothing if there are none, or over 2**25."
     candidates = np.unique(np.concatenate([fold.candidates for fold in folds]))
-    names = target.scale.grid if target.scale else _names(folds, target, candidates)
+    names = target.scale.grid if target.scale else _namer(folds, target)(candidates)
     if folds[0].posterior is None or len(names) * sum(len(fold.trials) for fold in folds) > 2**25:
         return None
     tables = []

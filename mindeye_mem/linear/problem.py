@@ -33,7 +33,7 @@ def noise_sample(count: int) -> Array:
         return np.ones(count, bool)
     return np.arange(count) % (count // 40) < 100
 
-# %% ../../nbs/internals/linear/07_problem.ipynb #dea3d37f
+# %% ../../nbs/internals/linear/07_problem.ipynb #68191c42
 class Responses(Protocol):
     "The training trials' responses, in some state of cleaning."
 
@@ -46,16 +46,18 @@ def _read(
 ) -> tuple[Tensor, Tensor, Totals]:
     "The (trials, voxels) responses of the `kept` trials, those of the `held_out` ones, and the totals of the others."
     device = picture_index.device
-    parts = [(chosen, torch.empty(chosen.sum(), voxels, device=device)) for chosen in (kept, held_out)]
+    kept_responses = torch.empty(kept.sum(), voxels, device=device)
+    held_out_responses = torch.empty(held_out.sum(), voxels, device=device)
     others = Totals.zeros(int(picture_index.max()) + 1, voxels, device)
+    row: Array = np.where(kept, kept.cumsum(), held_out.cumsum()) - 1  # of each trial, in its own matrix
     for positions, block in source.in_blocks():
-        for chosen, responses in parts:
-            in_block = np.flatnonzero(chosen[positions])
-            places: Array = np.flatnonzero(chosen).searchsorted(positions[in_block])
-            responses[places] = block[send(in_block, device)]
-        is_other = send(~(kept | held_out)[positions], device)
-        others.add(picture_index[send(positions, device)][is_other], block[is_other])
-    return parts[0][1], parts[1][1], others
+        is_kept: Array = kept[positions]
+        is_held_out: Array = held_out[positions]
+        is_other: Array = ~(is_kept | is_held_out)
+        kept_responses[row[positions[is_kept]]] = block[is_kept]
+        held_out_responses[row[positions[is_held_out]]] = block[is_held_out]
+        others.add(picture_index[positions[is_other]], block[is_other])
+    return kept_responses, held_out_responses, others
 
 # %% ../../nbs/internals/linear/07_problem.ipynb #c8577ba5
 def _fitted_fields(

@@ -21,21 +21,24 @@ from .columns import texts_of
 from .formats import npy_header
 from .names import columns_in
 
-# %% ../../nbs/internals/readers/22_beside.ipynb #fe1b54d1
+# %% ../../nbs/internals/readers/22_beside.ipynb #5e28cab9
 def _is_vector(shape: tuple[int, ...] | None, rows: int) -> bool:
     return shape is not None and rows in shape and math.prod(shape) == rows
 
 
 def _in_npz(path: Path, rows: int, trust: bool) -> Iterator[tuple[str, Any]]:
     with np.load(path, allow_pickle=trust) as archive:
-        for name, shape, is_pickle in ((name, *npy_header(archive.zip.open(f"{name}.npy"))) for name in archive):
-            if _is_vector(shape, rows) and is_pickle and not trust:
+        for name in archive:
+            with archive.zip.open(f"{name}.npy") as member:
+                shape, is_pickle = npy_header(member)
+            if not _is_vector(shape, rows):
+                continue
+            if is_pickle and not trust:
                 raise InputError(
                     f"{path} may name its rows in {name!r}, but that is a pickle, which could run any code. "
                     f"Save it as text: {name}=np.array({name}, str)."
                 )
-            if _is_vector(shape, rows):
-                yield name, archive[name].ravel()
+            yield name, archive[name].ravel()
 
 
 def _in_hdf5(path: Path, rows: int) -> Iterator[tuple[str, Any]]:

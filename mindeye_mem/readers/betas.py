@@ -274,16 +274,17 @@ def _with_columns(betas: Betas, masks: Sequence[BrainMap]) -> Betas:
     chosen = np.any([on_grid(mask, grid) for mask in masks], axis=0)
     return replace(betas, values=np.ascontiguousarray(betas.values[:, chosen.ravel()]), grid=replace(grid, mask=chosen))
 
-# %% ../../nbs/internals/readers/13_betas.ipynb #6e99a4c7
+# %% ../../nbs/internals/readers/13_betas.ipynb #7afa71a9
 def check_listed(paths: Sequence[Path]) -> None:
-    "Refuse files that were listed in the order of text, where their numbers give another."
-    if list(paths) == sorted(paths, key=str) != sorted(paths, key=natural):
+    "Refuse files that were listed in the order of text, where their numbers or dates give another."
+    if list(paths) != sorted(paths, key=str):
+        return
+    if list(paths) != sorted(paths, key=natural):
         raise InputError(
             f"{listed((path.name for path in paths), 4)} are sorted as text, not by their numbers. "
             "Put a pattern in quotes, so that the shell leaves it alone."
         )
-    if list(paths) == sorted(paths, key=str):
-        check_dates(paths)
+    check_dates(paths)
 
 
 def read_betas(

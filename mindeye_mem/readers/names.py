@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['file_names', 'columns_in', 'paired_by_name']
 
-# %% ../../nbs/internals/readers/16_names.ipynb #a172b934
+# %% ../../nbs/internals/readers/16_names.ipynb #afa33bfa
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +19,7 @@ from ..errors import InputError, listed, note
 from ..files import natural
 from .betas import Betas
 from .bids import by_run, run_name
+from .columns import COUNT_SUFFIXES
 from .order import clock_column, run_index
 from .pictures import name_parts
 from .spelling import are_consecutive, is_counting, numbers_in, spelt_values, values_in
@@ -77,12 +78,12 @@ def _rows(events: pd.DataFrame, stated: pd.DataFrame, trial_keys: pd.Series, key
     rows[trials.index] = betas.index
     return rows if are_runs or places[rows].is_monotonic_increasing else None
 
-# %% ../../nbs/internals/readers/16_names.ipynb #03beb029
+# %% ../../nbs/internals/readers/16_names.ipynb #c6451bbd
 def _stands_for(word: str, column: str) -> bool:
     "Whether a number after this word is the column's. The 3 of `trial3` is no `trial_type`."
     first, *others = re.split(r"[\W_]+", column.casefold())
     if is_counting(word):
-        return first.startswith(word) and set(others) <= {"given", "num", "number", "no", "nr", "id", "idx", "index"}
+        return first.startswith(word) and set(others) <= {"given", *COUNT_SUFFIXES}
     return bool(word) and any(part.startswith(word) for part in (first, *others))
 
 
@@ -249,7 +250,7 @@ def _rearranged(betas: Betas, stated: pd.DataFrame) -> Betas:
     labels = betas.labels.iloc[rows] if len(betas.labels) == len(betas.values) else betas.labels
     return replace(betas, values=values, pieces=pieces, labels=labels, regressors=())
 
-# %% ../../nbs/internals/readers/16_names.ipynb #b693f88c
+# %% ../../nbs/internals/readers/16_names.ipynb #7cad8273
 def paired_by_name(
     readings: Sequence[pd.DataFrame],  # the sets of the events' rows that may have betas, largest first
     betas: Betas,
@@ -264,9 +265,9 @@ def paired_by_name(
         return _rearranged(betas, stated.sort_values("place", kind="stable")) if betas.regressors else betas
     keys = ["place"] if listed_names else ["place", "name"]
     stated = stated.sort_values(keys, key=lambda column: column.map(natural), kind="stable")
-    distinct = {len(rows): rows for rows in readings if len(rows)}.values()
+    distinct = {len(rows): rows for rows in readings if len(rows)}
     are_labels = bool(listed_names or betas.regressors)
-    tried = [_Explanation(rows, stated, are_labels) for rows in distinct]
+    tried = [_Explanation(rows, stated, are_labels) for rows in distinct.values()]
     best = max(tried, key=lambda one: one.found.nunique().sum())
 
     if not (best.found.nunique() > 1).any():
@@ -289,8 +290,8 @@ def paired_by_name(
     columns = [repr(column) for column in best.found if best.found[column].nunique() > 1]
     if columns:
         note(f"Pairing the betas with the events by {' and '.join(columns)}.")
-    for events in () if columns else (events for events in distinct if len(events) == len(rows)):
-        _check_gaps(stated["name"][rows], events)
+    elif len(rows) in distinct:
+        _check_gaps(stated["name"][rows], distinct[len(rows)])
     if len(rows) < len(stated):
         note(
             f"Leaving out {len(stated) - len(rows)} betas of no trial: {listed(stated['name'].drop(rows).unique(), 3)}."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_pieces', 'readings', 'allowed_counts', 'rows_with_betas', 'own_rows', 'subject_of']
 
-# %% ../../nbs/internals/readers/17_pairing.ipynb #11dc259f
+# %% ../../nbs/internals/readers/17_pairing.ipynb #75417570
 import re
 import shlex
 from collections.abc import Collection, Sequence
@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listed, note, quiet, warn
+from ..errors import InputError, listed, note, warn
 from .betas import Betas, Counts
 from .bids import place_in_time, run_name
 from .columns import find_columns, text_of
 from .events import blank_rows
 from ..types import Subject, subject_label
 
-# %% ../../nbs/internals/readers/17_pairing.ipynb #e72b82ad
+# %% ../../nbs/internals/readers/17_pairing.ipynb #e2b7debf
 def _sizes(events: pd.DataFrame, *columns: str) -> list[int]:
     "How many rows each value of these columns has."
     return list(events.reindex(columns=columns, fill_value=1).groupby(list(columns), sort=False).size())
@@ -73,16 +73,21 @@ def _check_numbers(events: pd.DataFrame, betas: Betas) -> None:
                 f"{listed(both['events'], 12)}. Number the runs alike in both, and name any sessions as in ses-2."
             )
 
-    numbers = [int(re.findall(r"\d+", f"0 {name.stem}")[-1]) for name, _ in betas.pieces]
+
+def _check_bare_numbers(events: pd.DataFrame, betas: Betas) -> None:
+    "Pieces such as `block2` or SPM's `Sn(2)` may count in time, or bear their run's number. Both must agree."
+    names = [name for name, _ in betas.pieces]
+    numbers = [int(re.findall(r"\d+", f"0 {name.stem}")[-1]) for name in names]
     in_order = list(events["run"].unique()) if "run" in events else []
-    is_nameless = all(re.fullmatch(r"(piece|cell) \d+", str(name)) for name, _ in betas.pieces)
-    if numbers == sorted(in_order) != in_order and not (is_nameless or any(runs)):
+    is_nameless = all(re.fullmatch(r"(piece|cell) \d+", str(name)) for name in names)
+    has_runs = any(place_in_time(name)[1] for name in names)
+    if numbers == sorted(in_order) != in_order and not (is_nameless or has_runs):
         raise InputError(
             f"The betas are numbered {listed(numbers, 12)}, and the events' runs come as {listed(in_order, 12)}. "
             "Put the events' runs in the order of the betas, and number them so."
         )
 
-# %% ../../nbs/internals/readers/17_pairing.ipynb #f3b87494
+# %% ../../nbs/internals/readers/17_pairing.ipynb #2be7daca
 def _split_of(variable: Path) -> str:
     if re.search("(?i)te?st", variable.name):
         return "test"
@@ -97,6 +102,7 @@ def with_pieces(events: pd.DataFrame, betas: Betas, by_key: bool = False) -> pd.
         return events
     _check_sizes(events, betas)
     _check_numbers(events, betas)
+    _check_bare_numbers(events, betas)
     if max(sizes) == 1:
         return events
     splits = [_split_of(name) for name in names]
@@ -124,11 +130,10 @@ def allowed_counts(events: pd.DataFrame, conditions: Collection[str] = ()) -> Co
     values = " ".join(str(value) for name in conditions for value in events[name].unique())
     return Counts(set(map(len, readings(events))), in_a_piece, set(re.findall(r"[^\W_]+", values.lower())))
 
-# %% ../../nbs/internals/readers/17_pairing.ipynb #b7863691
+# %% ../../nbs/internals/readers/17_pairing.ipynb #51aa5c2c
 def _fits_the_files(events: pd.DataFrame, betas: Betas) -> bool:
     try:
-        with quiet():
-            with_pieces(events, betas)
+        with_pieces(events, betas)
     except InputError:
         return False
     return True

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_study']
 
-# %% ../../nbs/internals/readers/19_study.ipynb #7e1fa52b
+# %% ../../nbs/internals/readers/19_study.ipynb #de1b5941
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from .formats import read_array
 from .images import is_image
 from .masks import read_mask
 from .names import columns_in, file_names, paired_by_name
-from .order import clock_column, is_sorted_by_condition, run_index, run_order
+from .order import clock_column, is_sorted_by_condition, jumps_back, run_index, run_order
 from .pairing import allowed_counts, own_rows, readings, rows_with_betas, subject_of, with_pieces
 from .parts import Parts, find_parts
 from .pictures import PictureFolder, from_array, from_files, name_parts, with_picture_column
@@ -187,7 +187,7 @@ def _listed_names(betas: Betas, events: pd.DataFrame, parts: Parts, config: Data
         )
     return names
 
-# %% ../../nbs/internals/readers/19_study.ipynb #120cab4f
+# %% ../../nbs/internals/readers/19_study.ipynb #91dbbd3d
 def _check_labels(betas: Betas, events: pd.DataFrame, has_own_events: bool) -> None:
     otherwise = "Leave out --events, to use the betas' own columns" if has_own_events else "Mend the one that is wrong"
     for name, stored in betas.labels.items() if len(betas.labels) == len(events) else ():
@@ -202,13 +202,13 @@ def _check_labels(betas: Betas, events: pd.DataFrame, has_own_events: bool) -> N
 
 def _check_own_count(betas: Betas, events: pd.DataFrame) -> None:
     clock = clock_column(betas.labels) if len(betas.labels) == len(events) else ""
-    if clock and (clock != "onset" or "run" in events):
-        in_runs = betas.labels[clock].groupby(run_index(events))
-        if ((in_runs.diff() < 0) & (betas.labels[clock] != in_runs.transform("first"))).any():
-            raise InputError(
-                f"The betas' own {clock!r} falls within a run, so their rows are not in time order. Sort them by it. "
-                "If they are in the events' order all the same, give --betas_order none."
-            )
+    if not clock or (clock == "onset" and "run" not in events):
+        return
+    if jumps_back(betas.labels[clock], run_index(events)).any():
+        raise InputError(
+            f"The betas' own {clock!r} falls within a run, so their rows are not in time order. Sort them by it. "
+            "If they are in the events' order all the same, give --betas_order none."
+        )
 
 
 def _is_by_hand(parts: Parts, config: DataConfig) -> bool:
@@ -229,11 +229,12 @@ def _paired(events: pd.DataFrame, betas: Betas, parts: Parts, config: DataConfig
         as_events = config.betas_order == "condition"
         named = paired_by_name(readings(events), betas, config, names, _is_by_hand(parts, config), as_events)
     events = rows_with_betas(events, named)
+    by_condition = _by_condition(events, config)
     if config.betas_order != "none":
         _check_labels(named, events, has_own_events)
-        if not _by_condition(events, config):
+        if not by_condition:
             _check_own_count(named, events)
-    if named is betas or not _by_condition(events, config):
+    if named is betas or not by_condition:
         events = with_pieces(events, named, by_key="," in config.betas_key)
     return events, named
 
